@@ -1,0 +1,27 @@
+"""Machine-learning GPU kernels in hand-written PTX. Importing this package touches no driver."""
+
+from .array import DeviceArray, empty, to_device, zeros
+from .devices import get_device
+from .errors import ArgumentError, CompileError, DeviceError, SingeError
+from .graph import Graph
+from .kernels.registry import kernel_names
+from .launch import Launch
+from .launcher import Launcher
+from .stream import Stream
+
+__all__ = [
+    "ArgumentError",
+    "CompileError",
+    "DeviceArray",
+    "DeviceError",
+    "Graph",
+    "Launch",
+    "Launcher",
+    "SingeError",
+    "Stream",
+    "empty",
+    "get_device",
+    "kernel_names",
+    "to_device",
+    "zeros",
+]

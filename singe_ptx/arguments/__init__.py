@@ -1,0 +1,1 @@
+"""From whatever a caller passes to operands and checked numbers."""

@@ -1,0 +1,1 @@
+"""Turning a call into launches: front ends read arguments, and programs run plans."""

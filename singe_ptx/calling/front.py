@@ -1,0 +1,69 @@
+"""What a launcher needs from either kind of kernel: a named one, or a user's PTX."""
+
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..arguments.operand import Operand
+from ..devices.protocol import Device
+from ..errors import ArgumentError
+from .program import Program
+
+
+@dataclass
+class Arguments:
+    operands: dict[str, Operand] = field(default_factory=dict)
+    written: set[str] = field(default_factory=set)
+    settings: dict[str, Any] = field(default_factory=dict)  # the scalars that choose the program
+    late: dict[str, Any] = field(default_factory=dict)  # those that are only passed on
+
+
+class Front(ABC):
+    name: str
+    summary: str
+    signature: inspect.Signature
+    positional: tuple[str, ...]
+
+    @abstractmethod
+    def read(self, arguments: Arguments, name: str, value: Any) -> None:
+        """Checks one argument and adds it."""
+
+    @abstractmethod
+    def late_converter(self, name: str) -> Callable[[float], Any]:
+        """Checks a new float for a parameter that has taken one before."""
+
+    @abstractmethod
+    def program(self, arguments: Arguments, device: Device) -> Program: ...
+
+    def read_all(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
+        parameters = self.signature.parameters
+        if len(args) > len(self.positional):
+            takes = f"{len(self.positional)} arguments by position ({', '.join(self.positional)})"
+            raise ArgumentError(f"expected at most {takes}; got {len(args)}")
+        given = dict(zip(self.positional, args, strict=False))
+        for name, value in kwargs.items():
+            if name not in parameters:
+                raise ArgumentError(f"{name}: there is no such parameter; expected one of {', '.join(parameters)}")
+            if name in given:
+                raise ArgumentError(f"{name}: expected one value; got one by position and one by name")
+            given[name] = value
+        arguments = Arguments()
+        for name, parameter in parameters.items():
+            value = given.get(name)
+            if value is None:
+                value = parameter.default
+            try:
+                if value is parameter.empty:
+                    raise ArgumentError(f"expected a value ({parameter.annotation}); got none")
+                if value is not None:
+                    self.read(arguments, name, value)
+            except ArgumentError as error:
+                raise ArgumentError(f"{name}: {error}") from None
+        return arguments
+
+
+def signature_of(parameters: list[inspect.Parameter]) -> inspect.Signature:
+    # Contracts put some required scalars after optional ones, which Python's own signatures forbid.
+    return inspect.Signature(parameters, __validate_parameters__=False)

@@ -1,0 +1,120 @@
+"""A plan loaded on a device, waiting only for addresses and float scalars."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ..arguments.layout import share_elements
+from ..devices.protocol import Device, Packet
+from ..devices.traits import Geometry
+from ..errors import ArgumentError
+from ..kernels.call import Footprint
+from ..kernels.plan import SCRATCH, Argument, Code, Late, Plan, Pointer, TensorMap
+
+Values = dict[str, Any]  # by parameter name: the address of each array, and each late scalar
+
+
+class LoadedStep:
+    def __init__(
+        self, device: Device, code: Code, geometry: Geometry, arguments: Sequence[Argument], origin: str
+    ) -> None:
+        self.new_packet = device.load(code.source, code.entry, geometry)
+        self._encode = device.encode_tensor_map
+        self._entry, self._geometry, self._origin = code.entry, geometry, origin
+        self._fixed: list[Any] = list(arguments)
+        slots = list(enumerate(arguments))
+        self._pointers = [(slot, *item) for slot, item in slots if isinstance(item, Pointer)]
+        self._maps = [(slot, *item.base, item.tensor) for slot, item in slots if isinstance(item, TensorMap)]
+        self._late = [(slot, item.name) for slot, item in slots if isinstance(item, Late)]
+
+    def arguments(self, values: Values) -> list[Any]:
+        arguments = self._fixed.copy()
+        for slot, name, offset in self._pointers:
+            arguments[slot] = values[name] + offset
+        for slot, name, offset, tensor in self._maps:
+            arguments[slot] = self._encode(tensor, values[name] + offset)
+        for slot, name in self._late:
+            arguments[slot] = values[name]
+        return arguments
+
+    def explain(self) -> str:
+        grid, block, shared_bytes, cluster, _ = self._geometry
+        cluster_sides = cluster or self._entry.tuning.get("reqnctapercluster")
+        shape = f"grid {grid}, block {block}" + (f", cluster {cluster_sides}" if cluster_sides else "")
+        return f"{self._entry.name}\n  {self._origin}\n  {shape}, {shared_bytes} bytes of dynamic shared memory"
+
+
+class Separation(NamedTuple):
+    """Two arrays that must share no element, or with `may_coincide` must otherwise be the very same view."""
+
+    written: str
+    other: str
+    footprints: tuple[Footprint, Footprint]
+    may_coincide: bool
+
+    def near(self) -> tuple[int, int]:
+        """The open range of (other address - written address) in which their bytes interleave."""
+        (layout, offset), (other, other_offset) = self.footprints
+        shift = offset - other_offset
+        return shift - other.span * other.itemsize, shift + layout.span * layout.itemsize
+
+    def check(self, distance: int) -> None:
+        (layout, offset), (other, other_offset) = self.footprints
+        distance += other_offset - offset
+        if self.may_coincide and distance == 0 and layout.itemsize == other.itemsize:
+            if layout.axes == other.axes or (layout.is_compact and other.is_compact and layout.size == other.size):
+                return
+        if share_elements(0, layout, distance, other):
+            unless = ", or is exactly the same view" if self.may_coincide else ""
+            expected = f"an array that shares no element with {self.other}{unless}"
+            raise ArgumentError(f"{self.written}: expected {expected}; got one that overlaps it")
+
+
+class Program:
+    def __init__(
+        self, device: Device, steps: list[LoadedStep], scratch_bytes: int = 0, separations: Iterable[Separation] = ()
+    ) -> None:
+        self.device, self.steps, self.scratch_bytes = device, steps, scratch_bytes
+        self._separations = [(each.written, each.other, *each.near(), each) for each in separations]
+        # The driver reads a packet with the GIL released, so a thread takes a set out of this list while it runs.
+        self._spare_packets: list[list[Packet]] = []
+
+    @classmethod
+    def of_plan(cls, device: Device, plan: Plan, separations: Iterable[Separation] = ()) -> "Program":
+        steps = [
+            LoadedStep(
+                device,
+                step.variant.code(),
+                step.geometry(),
+                step.ordered_arguments(),
+                f"{step.variant}\n  why: {step.why}",
+            )
+            for step in plan.steps
+        ]
+        return cls(device, steps, plan.scratch_bytes, separations)
+
+    def check_overlap(self, addresses: Mapping[str, int]) -> None:
+        for written, other, low, high, separation in self._separations:
+            if low < addresses[other] - addresses[written] < high:
+                separation.check(addresses[other] - addresses[written])
+
+    def pack(self, values: Values, stream: int, packets: list[Packet] | None = None) -> list[Packet]:
+        packets = packets or [step.new_packet() for step in self.steps]
+        for i, step in enumerate(self.steps):
+            packets[i].pack(step.arguments(values), stream)
+        return packets
+
+    def run(self, values: Values, stream: int) -> None:
+        try:
+            packets = self._spare_packets.pop()
+        except IndexError:
+            packets = []
+        if self.scratch_bytes:
+            values[SCRATCH] = self.device.allocate_scratch(self.scratch_bytes, stream)
+        try:
+            packets = self.pack(values, stream, packets)
+            for packet in packets:
+                packet.send()
+        finally:
+            if self.scratch_bytes:
+                self.device.free_scratch(values[SCRATCH], stream)
+        self._spare_packets.append(packets)

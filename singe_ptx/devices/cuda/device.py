@@ -1,0 +1,117 @@
+"""The Device protocol on the CUDA driver."""
+
+from collections.abc import Callable, Collection
+from functools import partial
+from typing import Any
+
+from ...arguments import dlpack
+from ...errors import DeviceError
+from ...source.syntax import Function
+from ...source.text import Source
+from ..module_cache import CacheInfo, ModuleCache
+from ..protocol import Device, Enqueue, Packet, ParameterBlock, TensorShape
+from ..traits import TIERS, Geometry, Traits
+from . import modules, tensor_map
+from .context import Context
+from .driver import call, cu
+from .memory import Pool
+from .packet import CudaPacket
+
+
+class CudaDevice(Device):
+    def __init__(self, ordinal: int) -> None:
+        self._context = context = Context(ordinal)
+        self.place = f"cuda:{ordinal}"
+        self.name = call(cu.cuDeviceGetName, 256, context.device).partition(b"\0")[0].decode()
+        arch = 10 * context.attribute("COMPUTE_CAPABILITY_MAJOR") + context.attribute("COMPUTE_CAPABILITY_MINOR")
+        if arch < TIERS[0]:
+            raise DeviceError(f"{self.name} is sm_{arch}, and the kernels need sm_{TIERS[0]} (Turing) or newer")
+        self._shared_bytes = context.attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
+        sm_count, threads = (
+            context.attribute("MULTIPROCESSOR_COUNT"),
+            context.attribute("MAX_THREADS_PER_MULTIPROCESSOR"),
+        )
+        self.traits = Traits(arch, sm_count, self._shared_bytes, threads, has_wgmma=arch == 90)
+        self.pool = Pool(context)
+        self._modules = ModuleCache(partial(modules.load_module, context))
+
+    def _call(self, function: Callable[..., Any], *arguments: Any) -> None:
+        with self._context.current():
+            call(function, *arguments)
+
+    def synchronize(self) -> None:
+        self.pool.free_postponed()
+        with self._context.current():
+            call(cu.cuCtxSynchronize)
+            self._context.release_finished()
+
+    def cache_info(self) -> CacheInfo:
+        return self._modules.info()
+
+    def load(self, source: Source, entry: Function, geometry: Geometry) -> Callable[[], Packet]:
+        module = self._modules.get(source)
+        with self._context.outside_capture():
+            function, static_shared_bytes = modules.function_in(module, entry.name, self._shared_bytes)
+        self.traits.check(entry.name, geometry, static_shared_bytes, entry.tuning)
+        return partial(CudaPacket, self._context, function, entry.name, ParameterBlock.of(entry), geometry)
+
+    def encode_tensor_map(self, tensor: TensorShape, address: int) -> bytes:
+        return tensor_map.encode(self._context, tensor, address)
+
+    def allocate(self, nbytes: int, stream: int) -> int:
+        return self.pool.allocate(nbytes, stream)
+
+    def free(self, address: int, streams: Collection[int]) -> None:
+        self.pool.free(address, streams)
+
+    def allocate_scratch(self, nbytes: int, stream: int) -> int:
+        with self._context.current():
+            return self.pool.allocate_on(nbytes, stream)
+
+    def free_scratch(self, address: int, stream: int) -> None:
+        self._call(cu.cuMemFreeAsync, address, stream)
+
+    def upload(self, address: int, host_address: int, nbytes: int, stream: int) -> None:
+        self._copy_with_host(cu.cuMemcpyHtoDAsync, address, host_address, nbytes, stream)
+
+    def download(self, host_address: int, address: int, nbytes: int, stream: int) -> None:
+        self._copy_with_host(cu.cuMemcpyDtoHAsync, host_address, address, nbytes, stream)
+
+    def _copy_with_host(
+        self, copy: Callable[..., Any], destination: int, source: int, nbytes: int, stream: int
+    ) -> None:
+        with self._context.current():
+            if self._context.is_capturing(stream):
+                raise DeviceError("a host array cannot be copied while its stream is capturing a graph")
+            call(copy, destination, source, nbytes, stream)
+            call(cu.cuStreamSynchronize, stream)
+
+    def copy(self, destination: int, source: int, nbytes: int, stream: int) -> None:
+        self._call(cu.cuMemcpyDtoDAsync, destination, source, nbytes, stream)
+
+    def clear(self, address: int, nbytes: int, stream: int) -> None:
+        self._call(cu.cuMemsetD8Async, address, 0, nbytes, stream)
+
+    def exported(self, address: int) -> tuple[int, tuple[int, int]]:
+        return address, (dlpack.CUDA, self._context.ordinal)
+
+    def create_stream(self) -> int:
+        return self._context.create_stream()
+
+    def release_stream(self, stream: int) -> None:
+        self._context.release_stream(stream)
+
+    def synchronize_stream(self, stream: int) -> None:
+        self._call(cu.cuStreamSynchronize, stream)
+
+    def order(self, stream: int, after: int) -> None:
+        self._context.order(stream, after)
+
+    def hold(self, owners: object, stream: int) -> None:
+        self._context.hold(owners, stream)
+
+    def capture(self, enqueue: Enqueue) -> Enqueue:
+        return self._context.capture(enqueue)
+
+    def time(self, enqueue: Enqueue) -> float:
+        return self._context.time(enqueue)

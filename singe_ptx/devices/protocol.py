@@ -1,0 +1,155 @@
+"""What the rest of the package asks of a device. Streams are integer handles here."""
+
+import copy
+import struct
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+from ..source.syntax import Function
+from ..source.text import Source
+from .module_cache import CacheInfo
+from .traits import Geometry, Traits
+
+DEFAULT_STREAM = 1  # the legacy stream; 0 can also mean the per-thread one
+
+Enqueue = Callable[[int], None]  # puts some work on the stream that it is given
+
+_FORMATS = {"f16": "e", "f32": "f", "f64": "d", "s8": "b", "s16": "h", "s32": "i", "s64": "q"}
+_UNSIGNED_FORMATS = {1: "B", 2: "H", 4: "I", 8: "Q"}
+
+
+@dataclass(frozen=True, eq=False)
+class TensorShape:
+    """A tensor map without its address. Axes run innermost first; `strides` are those of the outer axes, in bytes.
+
+    Hashed by identity, since it keys a cache that every launch consults.
+    """
+
+    itemsize: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    box: tuple[int, ...]
+    swizzle: int = 0  # 0, 32, 64 or 128 bytes
+    steps: tuple[int, ...] | None = None  # takes every step-th element of the box along each axis
+
+
+class ParameterBlock(NamedTuple):
+    """How an entry's arguments are packed into one buffer, and where each begins in it."""
+
+    format: struct.Struct
+    offsets: tuple[int, ...]
+
+    @classmethod
+    def of(cls, entry: Function) -> "ParameterBlock":
+        codes, offsets, end = "<", [], 0
+        for parameter in entry.parameters:
+            padding = -end % parameter.alignment
+            if parameter.dimensions or parameter.nbytes not in _UNSIGNED_FORMATS or parameter.vector > 1:
+                code = f"{parameter.nbytes}s"
+            else:
+                code = _FORMATS.get(parameter.type) or _UNSIGNED_FORMATS[parameter.nbytes]
+            codes += f"{padding}x{code}"
+            offsets.append(end + padding)
+            end += padding + parameter.nbytes
+        return cls(struct.Struct(codes), tuple(offsets))
+
+
+class Packet(ABC):
+    """One kernel launch with a buffer for its arguments. Threads may share `send`, but not `pack`."""
+
+    @abstractmethod
+    def pack(self, arguments: Sequence[Any], stream: int) -> None: ...
+
+    @abstractmethod
+    def send(self) -> None: ...
+
+
+class Device(ABC):
+    """A GPU or the emulator, seen with the traits of one architecture."""
+
+    name: str
+    place: str  # "cuda:0" or "emulator": devices of one place share memory, streams and modules
+    traits: Traits
+
+    def __repr__(self) -> str:
+        return f"<{self.place}: {self.name}, sm_{self.traits.arch}>"
+
+    def with_traits(self, traits: Traits) -> Self:
+        other = copy.copy(self)
+        other.traits = traits
+        return other
+
+    @abstractmethod
+    def synchronize(self) -> None:
+        """Waits for all work on the device."""
+
+    @abstractmethod
+    def cache_info(self) -> CacheInfo:
+        """Hits, misses and size of the module cache."""
+
+    @abstractmethod
+    def load(self, source: Source, entry: Function, geometry: Geometry) -> Callable[[], Packet]:
+        """Loads a module if it is not cached, checks the launch, and returns a maker of packets for it."""
+
+    @abstractmethod
+    def encode_tensor_map(self, tensor: TensorShape, address: int) -> bytes: ...
+
+    @abstractmethod
+    def allocate(self, nbytes: int, stream: int) -> int:
+        """Memory that is ready in the order of `stream`, and outlives a graph capture in progress."""
+
+    @abstractmethod
+    def free(self, address: int, streams: Collection[int]) -> None:
+        """Frees after the work now queued on `streams`. Garbage collection may call this at any time."""
+
+    @abstractmethod
+    def allocate_scratch(self, nbytes: int, stream: int) -> int:
+        """Memory for one call; under capture it belongs to the graph."""
+
+    @abstractmethod
+    def free_scratch(self, address: int, stream: int) -> None: ...
+
+    @abstractmethod
+    def upload(self, address: int, host_address: int, nbytes: int, stream: int) -> None:
+        """Complete when it returns."""
+
+    @abstractmethod
+    def download(self, host_address: int, address: int, nbytes: int, stream: int) -> None:
+        """Complete when it returns."""
+
+    @abstractmethod
+    def copy(self, destination: int, source: int, nbytes: int, stream: int) -> None: ...
+
+    @abstractmethod
+    def clear(self, address: int, nbytes: int, stream: int) -> None: ...
+
+    @abstractmethod
+    def exported(self, address: int) -> tuple[int, tuple[int, int]]:
+        """The address as other libraries must see it, and the DLPack device that it is on."""
+
+    @abstractmethod
+    def create_stream(self) -> int: ...
+
+    @abstractmethod
+    def release_stream(self, stream: int) -> None: ...
+
+    @abstractmethod
+    def synchronize_stream(self, stream: int) -> None: ...
+
+    @abstractmethod
+    def order(self, stream: int, after: int) -> None:
+        """Makes `stream` wait for the work now queued on `after`."""
+
+    @abstractmethod
+    def hold(self, owners: object, stream: int) -> None:
+        """Keeps a reference to `owners` until the work now queued on `stream` is done."""
+
+    @abstractmethod
+    def capture(self, enqueue: Enqueue) -> Enqueue:
+        """Records work without running it, and returns its replay."""
+
+    @abstractmethod
+    def time(self, enqueue: Enqueue) -> float:
+        """Median seconds that the work takes on the device."""

@@ -1,0 +1,106 @@
+"""What planners and launches may know about a device."""
+
+from dataclasses import dataclass
+from math import prod
+from typing import NamedTuple
+
+from ..errors import LaunchLimitError
+
+TIERS = (75, 80, 89, 90)
+
+# Per compute capability: the shared memory that one block may ask for, in KiB, and the threads that an SM holds.
+_ARCHITECTURES = {
+    75: (64, 1024),
+    80: (163, 2048),
+    86: (99, 1536),
+    89: (99, 1536),
+    90: (227, 2048),
+    100: (227, 2048),
+    120: (99, 1536),
+}
+ARCHITECTURES = tuple(_ARCHITECTURES)
+
+MAX_GRID = (2**31 - 1, 65535, 65535)
+MAX_BLOCK = (1024, 1024, 64)
+MAX_BLOCK_THREADS = 1024
+MAX_CLUSTER_BLOCKS = 8
+
+Sides = tuple[int, int, int]
+
+
+class Geometry(NamedTuple):
+    grid: Sides
+    block: Sides
+    shared_bytes: int = 0
+    cluster: Sides | None = None  # None leaves it to the kernel's own .reqnctapercluster
+    dependent: bool = False  # it may start before the previous kernel ends, since it runs griddepcontrol.wait
+
+
+@dataclass(frozen=True)
+class Traits:
+    arch: int  # the compute capability, 90 for 9.0, or the cap put on it
+    sm_count: int
+    shared_bytes: int  # the most that one block may have
+    threads_per_sm: int
+    has_wgmma: bool  # only on Hopper itself: sm_90a code loads nowhere else
+
+    @classmethod
+    def of(cls, arch: int, sm_count: int) -> "Traits":
+        shared_kib, threads = _ARCHITECTURES[arch]
+        return cls(arch, sm_count, shared_kib * 1024, threads, arch == 90)
+
+    @property
+    def tier(self) -> int:
+        """The newest instruction set that kernels may use; templates see it as ARCH."""
+        return max(tier for tier in TIERS if tier <= self.arch)
+
+    def capped(self, arch: int) -> "Traits":
+        if arch >= self.arch:
+            return self
+        older = Traits.of(arch, self.sm_count)
+        shared_bytes, threads = (
+            min(self.shared_bytes, older.shared_bytes),
+            min(self.threads_per_sm, older.threads_per_sm),
+        )
+        return Traits(arch, self.sm_count, shared_bytes, threads, False)
+
+    def check(
+        self, kernel: str, geometry: Geometry, static_shared_bytes: int, tuning: dict[str, tuple[int, ...]]
+    ) -> None:
+        """Refuses a launch past the limits of this architecture, or of the kernel's own directives."""
+
+        def require(holds: bool, parameter: str, expected: str, got: object) -> None:
+            if not holds:
+                raise LaunchLimitError(f"{kernel}: {parameter}: expected {expected}; got {got}")
+
+        grid, block, shared_bytes, cluster, _ = geometry
+        require(_within(grid, MAX_GRID), "grid", f"at most {MAX_GRID}", grid)
+        threads = min(MAX_BLOCK_THREADS, prod(tuning.get("maxntid", (MAX_BLOCK_THREADS,))))
+        require(
+            _within(block, MAX_BLOCK) and prod(block) <= threads,
+            "block",
+            f"at most {threads} threads, within {MAX_BLOCK}",
+            block,
+        )
+        if "reqntid" in tuning:
+            require(block == sides(tuning["reqntid"]), "block", f"{sides(tuning['reqntid'])}, as .reqntid says", block)
+        room = self.shared_bytes - static_shared_bytes
+        require(shared_bytes <= room, "shared_bytes", f"at most {room} on sm_{self.arch}", shared_bytes)
+        if "reqnctapercluster" in tuning:
+            required = sides(tuning["reqnctapercluster"])
+            require(cluster in (None, required), "cluster", f"{required}, as .reqnctapercluster says", cluster)
+            cluster = required
+        if cluster:
+            most = MAX_CLUSTER_BLOCKS if self.arch >= 90 else 1
+            require(prod(cluster) <= most, "cluster", f"at most {most} blocks on sm_{self.arch}", cluster)
+            whole = all(side % part == 0 for side, part in zip(grid, cluster, strict=True))
+            require(whole, "grid", f"a multiple of the cluster {cluster}", grid)
+
+
+def sides(lengths: int | tuple[int, ...]) -> Sides:
+    x, y, z = (*((lengths,) if isinstance(lengths, int) else lengths), 1, 1, 1)[:3]
+    return x, y, z
+
+
+def _within(given: Sides, limits: Sides) -> bool:
+    return all(side <= limit for side, limit in zip(given, limits, strict=True))

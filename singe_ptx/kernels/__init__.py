@@ -1,0 +1,1 @@
+"""The kernels: for each family its signatures, its checks and its planner."""

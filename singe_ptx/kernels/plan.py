@@ -1,0 +1,115 @@
+"""What a planner returns. A plan holds no address, so it serves every call with the same layouts and sizes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeAlias
+
+from ..devices.protocol import TensorShape
+from ..devices.traits import Geometry, Traits, sides
+from ..errors import SingeError
+from ..source.parser import first_entry
+from ..source.syntax import Function
+from ..source.text import Source
+
+SCRATCH = "<scratch>"
+_SCRATCH_ALIGNMENT = 256
+
+
+def cdiv(count: int, size: int) -> int:
+    return -(-count // size)
+
+
+def round_up(count: int, size: int) -> int:
+    return cdiv(count, size) * size
+
+
+class Pointer(NamedTuple):
+    """The address of the array parameter `name`, plus `offset` bytes."""
+
+    name: str
+    offset: int = 0
+
+    def advanced(self, nbytes: int) -> "Pointer":
+        return Pointer(self.name, self.offset + nbytes)
+
+
+class Late(NamedTuple):
+    """The value of the float parameter `name`, which may change from call to call under one plan."""
+
+    name: str
+
+
+class TensorMap(NamedTuple):
+    base: Pointer
+    tensor: TensorShape
+
+
+Argument: TypeAlias = int | float | bytes | Pointer | Late | TensorMap
+
+
+class Code(NamedTuple):
+    source: Source
+    entry: Function
+
+
+class Variant(NamedTuple):
+    """A file under ptx/ with values for its constants."""
+
+    file: str
+    constants: tuple[tuple[str, Any], ...]
+
+    @classmethod
+    def of(cls, file: str, traits: Traits, **constants: Any) -> "Variant":
+        return cls(file, (("ARCH", traits.tier), *constants.items()))
+
+    def code(self) -> Code:
+        return _expanded(self)
+
+    def __str__(self) -> str:
+        return " ".join((f"ptx/{self.file}", *(f"{name}={value}" for name, value in self.constants)))
+
+
+@lru_cache(maxsize=1024)
+def _expanded(variant: Variant) -> Code:
+    from ..source.templates import expand  # Jinja is slow to import, and from_ptx never needs it
+
+    source = expand(variant.file, dict(variant.constants))
+    return Code(source, first_entry(source))
+
+
+@dataclass(frozen=True)
+class Step:
+    """One launch. `arguments` go by the names of the entry's parameters; `why` is the reason for this variant."""
+
+    variant: Variant
+    grid: int | tuple[int, ...]
+    block: int | tuple[int, ...]
+    arguments: Mapping[str, Argument]
+    why: str
+    shared_bytes: int = 0
+
+    def geometry(self) -> Geometry:
+        dependent = "griddepcontrol.wait;" in self.variant.code().source.text
+        return Geometry(sides(self.grid), sides(self.block), self.shared_bytes, None, dependent)
+
+    def ordered_arguments(self) -> list[Argument]:
+        names = [parameter.name for parameter in self.variant.code().entry.parameters]
+        if set(names) != set(self.arguments):
+            unmatched = ", ".join(sorted(set(names) ^ set(self.arguments)))
+            raise SingeError(f"the plan and the entry of {self.variant} disagree on the parameters {unmatched}")
+        return [self.arguments[name] for name in names]
+
+
+@dataclass
+class Plan:
+    """Steps run in order. Scratch memory comes with unspecified contents, and lasts for the one call."""
+
+    steps: list[Step] = field(default_factory=list)
+    scratch_bytes: int = 0
+
+    def reserve(self, nbytes: int) -> Pointer:
+        """A piece of scratch memory, aligned to 256 bytes."""
+        start = round_up(self.scratch_bytes, _SCRATCH_ALIGNMENT)
+        self.scratch_bytes = start + nbytes
+        return Pointer(SCRATCH, start)

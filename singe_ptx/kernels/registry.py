@@ -1,0 +1,32 @@
+"""Every kernel, by name."""
+
+import difflib
+import importlib
+from functools import cache
+
+from ..errors import ArgumentError
+from .signature import Kernel
+
+# Each is a package here whose `signatures` module has a table, KERNELS.
+FAMILIES = ("gemm",)
+
+
+@cache
+def kernels() -> dict[str, Kernel]:
+    tables = (importlib.import_module(f"{__package__}.{family}.signatures").KERNELS for family in FAMILIES)
+    return {kernel.name: kernel for table in tables for kernel in table}
+
+
+def kernel_names() -> list[str]:
+    """The names that `Launcher` takes, sorted."""
+    return sorted(kernels())
+
+
+def find(name: str) -> Kernel:
+    if not isinstance(name, str):
+        raise ArgumentError(f"name: expected the name of a kernel; got {type(name).__name__}")
+    if name not in kernels():
+        nearest = difflib.get_close_matches(name[:100].lower(), kernels(), n=3, cutoff=0.5)
+        hint = f"did you mean {' or '.join(map(repr, nearest))}?" if nearest else "kernel_names() lists them all"
+        raise ArgumentError(f"there is no kernel {name[:100]!r}; {hint}")
+    return kernels()[name]

@@ -1,0 +1,72 @@
+"""How a kernel is declared: its parameters, and the functions that check and plan a call."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+from ..arguments import scalars
+from ..devices.traits import Traits
+from .plan import Plan
+
+if TYPE_CHECKING:
+    from .call import Call
+
+REQUIRED: Any = object()
+
+
+@dataclass(frozen=True)
+class Array:
+    name: str
+    dtypes: tuple[str, ...]
+    role: Literal["in", "out", "inout"] = "in"
+    same_view_as: tuple[str, ...] = ()  # a written array may be exactly the same view as these, for work in place
+    default: Any = REQUIRED  # or None
+    keyword_only: bool = False
+
+    @property
+    def annotation(self) -> str:
+        return f"{self.role} {'|'.join(self.dtypes) if len(self.dtypes) < 6 else 'any'}*"
+
+
+@dataclass(frozen=True)
+class Scalar:
+    """A default of None means that the contract infers the value."""
+
+    name: str
+    type: str  # a dtype's short name, or "str" with `choices`
+    default: Any = None
+    choices: tuple[str, ...] = ()
+    keyword_only: bool = False
+
+    @property
+    def annotation(self) -> str:
+        return self.type
+
+    @property
+    def is_late(self) -> bool:
+        """Floats are not shown to contracts and planners, so that one plan serves all their values."""
+        return self.type in ("f32", "f64")
+
+    def convert(self, value: Any) -> Any:
+        return scalars.choice(value, self.choices) if self.choices else scalars.CONVERTERS[self.type](value)
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """One public name.
+
+    `describe` fills in what a call omitted, checks it, and returns a frozen problem. `plan` is a pure function of that
+    problem and the device's traits. `samples` gives calls, with a `Layout` for each array, that between them reach
+    every variant that `plan` can choose; the first is a typical one.
+    """
+
+    name: str
+    summary: str
+    parameters: tuple[Array | Scalar, ...]
+    describe: Callable[["Call"], Any]
+    plan: Callable[[Any, Traits], Plan]
+    samples: Callable[[], Iterable[dict[str, Any]]]
+
+    @property
+    def arrays(self) -> list[Array]:
+        return [parameter for parameter in self.parameters if isinstance(parameter, Array)]

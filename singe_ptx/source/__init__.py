@@ -1,0 +1,1 @@
+"""Reading PTX: text with its origins, template expansion, and the parser."""

@@ -1,0 +1,75 @@
+"""Expansion of the files in ptx/. Only our own files come through here, never a user's text."""
+
+import re
+from collections.abc import Iterator, Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from jinja2.ext import Extension
+from jinja2.lexer import Token, TokenStream
+
+from .text import Source
+
+_PACKAGE = Path(__file__).parent.parent
+# Inside the package in a wheel, beside it in a checkout.
+PTX_ROOT = _PACKAGE / "ptx" if (_PACKAGE / "ptx").is_dir() else _PACKAGE.parent / "ptx"
+
+_TAGGED_LINE = re.compile("([^\x01]*)\x01([^\x02]*)\x02([0-9]+)\n")
+
+
+class _TagLines(Extension):
+    """Ends each line of literal text with its file and line number, which so survive macros and loops."""
+
+    def filter_stream(self, stream: TokenStream) -> Iterator[Token]:
+        for token in stream:
+            if token.type == "data":
+                *lines, rest = token.value.split("\n")
+                tagged = (f"{line}\x01ptx/{stream.name}\x02{token.lineno + i}\n" for i, line in enumerate(lines))
+                token = Token(token.lineno, token.type, "".join(tagged) + rest)
+            yield token
+
+
+def _registers(name: str, count: int, first: int = 0) -> str:
+    """A vector operand of numbered registers: registers("%a", 2, 4) is {%a4, %a5}."""
+    return "{" + ", ".join(f"{name}{first + i}" for i in range(count)) + "}"
+
+
+def _without_indent(value: Any) -> Any:
+    # The line that calls a macro already holds the indent of the macro's first line.
+    return value.lstrip(" ") if isinstance(value, str) and "\n" in value else value
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    # `{%` opens a PTX vector operand, so Jinja's own delimiters give way to preprocessor-like ones.
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(PTX_ROOT),
+        line_statement_prefix="#",
+        variable_start_string="${",
+        variable_end_string="}",
+        block_start_string="<%",
+        block_end_string="%>",
+        comment_start_string="<#",
+        comment_end_string="#>",
+        undefined=jinja2.StrictUndefined,
+        keep_trailing_newline=True,
+        auto_reload=False,
+        finalize=_without_indent,
+        extensions=[_TagLines],
+    )
+    environment.globals.update(registers=_registers, min=min, max=max)
+    return environment
+
+
+def expand(file: str, constants: Mapping[str, Any]) -> Source:
+    """The plain PTX of `file`, a path under ptx/, with the written place of each of its lines."""
+    lines: list[str] = []
+    origins: list[tuple[str, int]] = []
+    for text, origin, number in _TAGGED_LINE.findall(_environment().get_template(file).render(constants)):
+        # A macro call leaves its own indent behind as a line; a written blank line is empty.
+        if text.strip() or (not text and lines and lines[-1] and origins[-1][0] == origin):
+            lines.append(text.rstrip())
+            origins.append((origin, int(number)))
+    return Source("\n".join(lines) + "\n", f"ptx/{file}", tuple(origins))

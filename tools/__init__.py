@@ -1,0 +1,1 @@
+"""Development tools. They run from a bare checkout: `python3 -m tools.validate`, `python3 -m tools.bench`."""

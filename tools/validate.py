@@ -1,0 +1,96 @@
+"""Expands the variants that the planners can choose, and assembles each for the architectures it can be chosen on."""
+
+import argparse
+import fnmatch
+import sys
+import time
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+if not __package__:  # run as a script
+    sys.path.insert(0, str(Path(__file__).parent.parent))
+
+from singe_ptx.devices.protocol import ParameterBlock
+from singe_ptx.devices.traits import ARCHITECTURES, Traits
+from singe_ptx.errors import SingeError
+from singe_ptx.kernels import registry, strided_copy
+from singe_ptx.kernels.plan import Late, Pointer, Step, TensorMap
+from singe_ptx.kernels.variants import SAMPLE_SM_COUNT, covering, distinct, sample_steps
+from singe_ptx.source import ptxas
+from singe_ptx.source.syntax import Variable
+
+
+def steps_for(arch: int, patterns: list[str]) -> list[Step]:
+    kernels = [kernel for name, kernel in registry.kernels().items() if any(fnmatch.fnmatch(name, p) for p in patterns)]
+    steps = [step for kernel in kernels for step in sample_steps(kernel, arch)]
+    if patterns == ["*"]:
+        steps += strided_copy.sample_steps(Traits.of(arch, SAMPLE_SM_COUNT))
+    return covering(distinct(steps))
+
+
+def argument_faults(step: Step) -> Iterator[str]:
+    """Where what the plan passes does not fit what the entry declares."""
+    entry, packed = step.variant.code().entry, []
+    for parameter, argument in zip(entry.parameters, step.ordered_arguments(), strict=True):
+        if not _fits(parameter, argument):
+            yield f"the parameter {parameter.name} (.{parameter.type}) cannot take {argument!r}"
+            return
+        packed.append(bytes(128) if isinstance(argument, TensorMap) else 0 if isinstance(argument, tuple) else argument)
+    ParameterBlock.of(entry).format.pack(*packed)
+
+
+def _fits(parameter: Variable, argument: object) -> bool:
+    if isinstance(argument, TensorMap):
+        return parameter.nbytes == 128 and parameter.alignment >= 64
+    if isinstance(argument, bytes):
+        return bool(parameter.dimensions) and parameter.nbytes == len(argument)
+    if parameter.dimensions:
+        return False
+    if isinstance(argument, Pointer):
+        return parameter.type == "u64"
+    return parameter.type.startswith("f") == isinstance(argument, Late | float)
+
+
+def faults_of(step: Step, arch: int) -> tuple[list[str], str]:
+    """What is wrong with a step on one architecture, and the resources that it uses there."""
+    try:
+        source, entry = step.variant.code()
+        faults = list(argument_faults(step))
+        assembly = ptxas.assemble(source, f"sm_{arch}a" if ptxas.own_arch(source).endswith("a") else f"sm_{arch}")
+        # Warnings count too: a serialised wgmma and an ignored setmaxnreg are reported as no more than that.
+        for message in assembly.messages:
+            place = "{}:{}: ".format(*source.origin(message.line)) if message.line else ""
+            faults.append(place + message.text)
+        for used in assembly.resources:
+            if used.spill_bytes or used.stack_bytes:
+                faults.append(f"{used.spill_bytes} bytes of spills, and {used.stack_bytes} of stack")
+            Traits.of(arch, SAMPLE_SM_COUNT).check(entry.name, step.geometry(), used.shared_bytes, entry.tuning)
+        return faults, ", ".join(f"{used.registers} registers" for used in assembly.resources)
+    except SingeError as error:
+        return [str(error)], ""
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("patterns", nargs="*", default=["*"], help="kernel names, with * as a wildcard")
+    parser.add_argument("--arch", type=int, nargs="+", choices=ARCHITECTURES, default=ARCHITECTURES)
+    parser.add_argument("--jobs", type=int, help="processes (default: one a core)")
+    parser.add_argument("--verbose", action="store_true", help="list every variant with its register count")
+    options = parser.parse_args()
+
+    started, failed = time.perf_counter(), 0
+    work = [(step, arch) for arch in options.arch for step in steps_for(arch, options.patterns)]
+    if not work:
+        parser.error("no kernel has such a name")
+    with ProcessPoolExecutor(options.jobs) as pool:
+        for (step, arch), (faults, resources) in zip(work, pool.map(faults_of, *zip(*work, strict=True)), strict=True):
+            failed += bool(faults)
+            if faults or options.verbose:
+                print(f"sm_{arch} {step.variant}: {resources}", *faults[:10], sep="\n    ", flush=True)
+    print(f"assembled {len(work)} variants in {time.perf_counter() - started:.0f} s; {failed} with faults")
+    return int(failed > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
