@@ -40,6 +40,7 @@ def handle_of(stream: Any, device: Device) -> int:
         if stream.device.place != device.place:
             raise ArgumentError(f"stream: expected a stream of {device.place}; got one of {stream.device.place}")
         return stream._handle
+    handle: object
     if type(stream) is int:
         handle = stream
     elif hasattr(stream, "cuda_stream"):

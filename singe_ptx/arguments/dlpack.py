@@ -11,7 +11,10 @@ CPU, CUDA, CUDA_HOST, CUDA_MANAGED = 1, 2, 3, 13
 _CODES = {
     **{f"{kind}{bits}": (code, bits) for code, kind in enumerate("iu") for bits in (8, 16, 32, 64)},
     **{f"f{bits}": (2, bits) for bits in (16, 32, 64)},
-    "bf16": (4, 16), "bool": (6, 8), "f8e4m3": (10, 8), "f8e5m2": (12, 8),
+    "bf16": (4, 16),
+    "bool": (6, 8),
+    "f8e4m3": (10, 8),
+    "f8e5m2": (12, 8),
 }
 _DTYPES = {code: dtype for dtype, code in _CODES.items()}
 _VERSIONED_FLAGS, _VERSIONED_TENSOR = 24, 32  # offsets in DLManagedTensorVersioned

@@ -59,6 +59,11 @@ class Layout(NamedTuple):
     def has_compact_rows(self) -> bool:
         return not self.size or not self.shape or self.shape[-1] == 1 or self.strides[-1] == 1
 
+    def walks_like(self, other: "Layout") -> bool:
+        """Whether the two have their elements at the same offsets, in the same order."""
+        both_compact = self.is_compact and other.is_compact and self.size == other.size
+        return self.itemsize == other.itemsize and (both_compact or self.axes == other.axes)
+
     def repeats_elements(self) -> bool:
         """Whether two indices name one address."""
         axes = sorted(self.axes, key=lambda axis: axis[1], reverse=True) if self.size else []
@@ -95,7 +100,7 @@ def share_elements(address: int, layout: Layout, other_address: int, other: Layo
 
 
 def view(address: int, layout: Layout, owner: object = None, writable: bool = True) -> np.ndarray:
-    """A NumPy array of unsigned integers at `address`. Making it reads nothing, so the memory need not be the host's."""
+    """A NumPy array of unsigned integers at `address`. Making it reads nothing, so the memory may be anywhere."""
     interface = {
         "version": 3,
         "data": (address, not writable),

@@ -60,9 +60,8 @@ class Separation(NamedTuple):
     def check(self, distance: int) -> None:
         (layout, offset), (other, other_offset) = self.footprints
         distance += other_offset - offset
-        if self.may_coincide and distance == 0 and layout.itemsize == other.itemsize:
-            if layout.axes == other.axes or (layout.is_compact and other.is_compact and layout.size == other.size):
-                return
+        if self.may_coincide and distance == 0 and layout.walks_like(other):
+            return
         if share_elements(0, layout, distance, other):
             unless = ", or is exactly the same view" if self.may_coincide else ""
             expected = f"an array that shares no element with {self.other}{unless}"

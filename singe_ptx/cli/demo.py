@@ -43,9 +43,8 @@ def _run(options: argparse.Namespace) -> int:
     print(f"device   {device.name}" + (": the kernel's PTX ran on the emulator, not on a GPU" if emulated else ""))
     print(f"product  {size} x {size} x {size}, bf16 in and f32 out")
     print("variant  " + "\n         ".join(launch.explain().splitlines()[1:]))
-    print(
-        f"error    {error:.1e} at worst against NumPy in float64, of {tolerance:.0e} allowed: {'right' if is_right else 'WRONG'}"
-    )
+    verdict = "right" if is_right else "WRONG"
+    print(f"error    {error:.1e} at worst against NumPy in float64, of {tolerance:.0e} allowed: {verdict}")
     if emulated:
         print(f"speed    {seconds:.2f} s of emulation, which says nothing about a GPU")
     else:

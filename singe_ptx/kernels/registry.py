@@ -3,17 +3,17 @@
 import difflib
 import importlib
 from functools import cache
+from pathlib import Path
 
 from ..errors import ArgumentError
 from .signature import Kernel
 
-# Each is a package here whose `signatures` module has a table, KERNELS.
-FAMILIES = ("gemm",)
-
 
 @cache
 def kernels() -> dict[str, Kernel]:
-    tables = (importlib.import_module(f"{__package__}.{family}.signatures").KERNELS for family in FAMILIES)
+    """Each package here is a family, whose `signatures` module has a table, KERNELS."""
+    families = sorted(path.parent.name for path in Path(__file__).parent.glob("*/signatures.py"))
+    tables = (importlib.import_module(f"{__package__}.{family}.signatures").KERNELS for family in families)
     return {kernel.name: kernel for table in tables for kernel in table}
 
 

@@ -5,7 +5,7 @@ from itertools import combinations_with_replacement
 
 from ..devices.traits import Traits
 from .call import Call
-from .plan import Step
+from .plan import Step, Variant
 from .signature import Kernel
 
 SAMPLE_SM_COUNT = 132
@@ -20,7 +20,7 @@ def sample_steps(kernel: Kernel, arch: int) -> Iterator[Step]:
 
 def distinct(steps: Iterable[Step]) -> list[Step]:
     """One step for each variant."""
-    first = {}
+    first: dict[Variant, Step] = {}
     for step in steps:
         first.setdefault(step.variant, step)
     return list(first.values())

@@ -7,9 +7,10 @@ from typing import Any
 from ...errors import ArgumentError, DeviceError
 
 try:
-    from cuda.bindings import driver as cu
+    from cuda.bindings import driver as _bindings
 except ImportError:  # NVIDIA publishes no bindings for macOS
-    cu = None
+    _bindings = None
+cu: Any = _bindings
 
 # After one of these the context is unusable, for torch too.
 _STICKY = {700, 702, 710, *range(714, 720)}
