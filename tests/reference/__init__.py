@@ -1,0 +1,1 @@
+"""Plain float64 NumPy versions of each operation."""

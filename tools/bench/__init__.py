@@ -1,0 +1,1 @@
+"""Times the kernels beside their peers on a GPU: `python -m tools.bench [PATTERN...]`."""

@@ -1,0 +1,68 @@
+"""Times the kernels beside their peers, prints a table and writes JSON. It needs a GPU and PyTorch built for CUDA."""
+
+import argparse
+import importlib.util
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import singe_ptx as sp
+
+from .report import Row, score_text, tables
+
+
+def _rows(table: str, patterns: list[str]) -> list[Row]:
+    from .timing import measure
+    from .workloads import by_family
+
+    chosen = [(family, each) for family, each in by_family(table) if _matches(patterns, family, each.name)]
+    rows = []
+    for number, (family, workload) in enumerate(chosen, 1):
+        row: Row = {"family": family, **{key: value for key, value in vars(workload).items() if key != "make"}}
+        try:
+            row |= measure(workload)._asdict()
+            outcome = (
+                f"{row['seconds'] * 1e6:.1f} us to {row['peer_seconds'] * 1e6:.1f}: {score_text(row, row['score'])}"
+            )
+        except Exception as error:  # one broken workload must not cost the rest of the run
+            row["error"] = outcome = f"{type(error).__name__}: {error}"[:500]
+        print(f"[{number}/{len(chosen)}] {workload.name}: {outcome}", file=sys.stderr, flush=True)
+        rows.append(row)
+    return rows
+
+
+def _matches(patterns: list[str], family: str, name: str = "") -> bool:
+    return not patterns or any(pattern == family or pattern in name for pattern in patterns)
+
+
+def main(arguments: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="python -m tools.bench", description=__doc__)
+    parser.add_argument("patterns", nargs="*", help="families (such as gemm, or host) or parts of workloads' names")
+    parser.add_argument("--sweep", action="store_true", help="also time each family's seeded random shapes")
+    parser.add_argument("--json", type=Path, default=Path("bench.json"), help="where to write (default: bench.json)")
+    options = parser.parse_args(arguments)
+    if not importlib.util.find_spec("torch") or not importlib.import_module("torch").cuda.is_available():
+        parser.error("this needs an NVIDIA GPU, and PyTorch built for CUDA as the peer")
+
+    from singe_ptx.devices.cuda import driver
+
+    from .host import host_costs
+
+    results: dict[str, Any] = {
+        "card": sp.get_device("cuda").name,
+        "driver": f"CUDA {driver.version()}",
+        "torch": sys.modules["torch"].__version__,
+        "host": host_costs() if _matches(options.patterns, "host") else {},
+        "workloads": _rows("WORKLOADS", options.patterns),
+        "sweep": _rows("SWEEP", options.patterns) if options.sweep else [],
+    }
+    if not (results["host"] or results["workloads"] or results["sweep"]):
+        parser.error("no workload has such a name")
+    options.json.write_text(json.dumps(results, indent=1) + "\n")
+    print(f"{results['card']}, {results['driver']}, PyTorch {results['torch']}\n\n{tables(results)}")
+    return int(any("error" in row for row in results["workloads"] + results["sweep"]))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,91 @@
+"""The method: CUDA-graph replays timed with events, the sides taking turns, over input sets that exceed the L2."""
+
+import statistics
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import torch
+
+from .workload import Case, Workload
+
+ROUNDS = 9
+_REPLAY_SECONDS = 2e-3  # a graph repeats its calls until it takes about this long
+_MAX_CALLS = 256
+
+Calls = Sequence[Callable[[], Any]]
+
+
+class Result(NamedTuple):
+    seconds: float
+    peer_seconds: float
+    score: float
+
+
+def measure(workload: Workload) -> Result:
+    torch.manual_seed(0)
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cudnn.benchmark = True
+    first = workload.make()
+    _run_ours(first)
+    first.check(first.peer())
+    cache_bytes = torch.cuda.get_device_properties().L2_cache_size
+    cases = [first, *(workload.make() for _ in range(min(2 * cache_bytes // first.nbytes, _MAX_CALLS - 1)))]
+    seconds, peer_seconds = take_turns([partial(_run_ours, case) for case in cases], [case.peer for case in cases])
+    score = first.nbytes / seconds / copy_bytes_per_second() if workload.against_copy else peer_seconds / seconds
+    return Result(seconds, peer_seconds, score)
+
+
+@cache
+def copy_bytes_per_second() -> float:
+    source = torch.randn(2**28, device="cuda")
+    copy = torch.empty_like(source)
+    return 2 * source.nbytes / take_turns([partial(torch.mul, source, 1, out=copy)])[0]
+
+
+def take_turns(*sides: Calls) -> list[float]:
+    """For each side, the median seconds of one of its calls."""
+    graphs = []
+    for calls in sides:
+        graph = _captured(calls)
+        repeats = min(int(_REPLAY_SECONDS / _seconds(graph)), _MAX_CALLS // len(calls))
+        graphs.append((_captured([*calls] * repeats), len(calls) * repeats) if repeats > 1 else (graph, len(calls)))
+    rounds = [[_seconds(graph) / count for graph, count in graphs] for _ in range(ROUNDS)]
+    return [statistics.median(times) for times in zip(*rounds, strict=True)]
+
+
+def _run_ours(case: Case) -> None:
+    stream = torch.cuda.current_stream().cuda_stream
+    for launch in case.ours:
+        launch.run(stream)
+
+
+@cache
+def _side_stream() -> Any:
+    return torch.cuda.Stream()
+
+
+def _captured(calls: Calls) -> Any:
+    graph = torch.cuda.CUDAGraph()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(_side_stream()):
+        for call in dict.fromkeys(calls):  # libraries set up for a stream when they first run on it
+            call()
+        graph.capture_begin()
+        try:
+            for call in calls:
+                call()
+        finally:
+            graph.capture_end()
+    torch.cuda.synchronize()
+    return graph
+
+
+def _seconds(graph: Any) -> float:
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    graph.replay()  # keeps the GPU busy, so that the start event does not time the host
+    start.record()
+    graph.replay()
+    end.record()
+    end.synchronize()
+    return start.elapsed_time(end) / 1e3
