@@ -1,0 +1,14 @@
+"""The activations that callers may name. ptx/include/activations.ptx computes them."""
+
+ACTIVATIONS = (
+    "none",
+    "relu",
+    "squared_relu",
+    "gelu",
+    "silu",
+    "sigmoid",
+    "tanh",
+    "softplus",
+    "stable_exp",
+    "opposite_exp",
+)
