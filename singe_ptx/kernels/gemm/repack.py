@@ -1,0 +1,56 @@
+"""Copies of operands in scratch memory, so that misaligned ones stay on the fast kernels."""
+
+from ...arguments.layout import Layout
+from ...devices.traits import Traits
+from ..plan import Plan, Step, Variant, cdiv, round_up
+from .inference import Stored
+
+SPARE_SCRATCH_BYTES = 64 * 2**20  # what a call may take beyond the size of its operands
+_THREADS = 256
+_CHUNKS_PER_THREAD = 4
+_LINE_BYTES = 128
+
+
+def _extents(matrix: Stored) -> tuple[int, int, int]:
+    """The batches and rows to copy, and the pitch in bytes. A broadcast batch is copied once."""
+    *_, rows, width = matrix.layout.shape
+    row_bytes = width * matrix.layout.itemsize
+    pitch = round_up(row_bytes, _LINE_BYTES if row_bytes > 8 * _LINE_BYTES else 16)
+    return matrix.layout.shape[0] if matrix.batch_bytes else 1, rows, pitch
+
+
+def repacked_bytes(matrix: Stored) -> int:
+    batches, rows, pitch = _extents(matrix)
+    return batches * rows * pitch
+
+
+def repack(plan: Plan, matrix: Stored, traits: Traits) -> Stored:
+    """Adds a step that copies a matrix, or a batch, that is not empty. The copy has aligned rows, padded with zeros."""
+    layout, (batches, rows, pitch) = matrix.layout, _extents(matrix)
+    packed = plan.reserve(repacked_bytes(matrix))
+    thread_columns = cdiv(pitch // 16, _CHUNKS_PER_THREAD)
+    threads_across = min(_THREADS // 4, max(2, 1 << (thread_columns - 1).bit_length()))
+    threads_down = _THREADS // threads_across
+    blocks_across, blocks_down = cdiv(thread_columns, threads_across), cdiv(rows, threads_down)
+    step = Step(
+        Variant.of("gemm/repack.ptx", traits),
+        grid=blocks_across * blocks_down * batches,
+        block=(threads_across, threads_down),
+        arguments={
+            "packed": packed,
+            "source": matrix.pointer,
+            "source_bytes": layout.span * layout.itemsize,
+            "batch_stride": matrix.batch_bytes,
+            "row_stride": matrix.row_bytes,
+            "row_bytes": layout.shape[-1] * layout.itemsize,
+            "pitch": pitch,
+            "rows": rows,
+            "blocks_across": blocks_across,
+            "blocks_down": blocks_down,
+        },
+        why=f"the rows of {matrix.name} are not aligned to 16 bytes",
+    )
+    plan.steps.append(step)
+    row_stride = pitch // layout.itemsize
+    strides = (rows * row_stride if batches > 1 else 0, row_stride, 1)[-layout.rank :]
+    return Stored(packed.name, Layout(layout.dtype, layout.shape, strides), matrix.transposed, packed.offset)

@@ -1,0 +1,22 @@
+"""Tensor maps of matrices."""
+
+from ...devices.protocol import TensorShape
+from ..plan import TensorMap, round_up
+from .inference import Stored
+
+_MAX_LENGTH = 2**31 - 1024  # coordinates are signed, and tiles overhang
+_MAX_STRIDE = 2**40 - 16
+
+
+def is_within_tma_limits(matrix: Stored) -> bool:
+    """TMA also needs `has_aligned_rows`, and for a store `has_whole_chunks`."""
+    return max(matrix.layout.shape) <= _MAX_LENGTH and max(matrix.row_bytes, matrix.batch_bytes) <= _MAX_STRIDE
+
+
+def tensor_map(matrix: Stored, box: tuple[int, int], swizzle: int = 128) -> TensorMap:
+    """`box` is (width, height) as stored. A batch is a third coordinate."""
+    layout = matrix.layout
+    # Only the stride of an axis of length 1, which is never used, can need rounding.
+    strides = tuple(round_up(stride * layout.itemsize, 16) for stride in layout.strides[-2::-1])
+    sides = (*box, 1)[: layout.rank]
+    return TensorMap(matrix.pointer, TensorShape(layout.itemsize, layout.shape[::-1], strides, sides, swizzle))
