@@ -5,6 +5,7 @@ from .devices import get_device
 from .errors import ArgumentError, CompileError, DeviceError, SingeError
 from .graph import Graph
 from .kernels.registry import kernel_names
+from .kernels.rwkv.cursors import cursors, pack_cursors
 from .launch import Launch
 from .launcher import Launcher
 from .stream import Stream
@@ -19,9 +20,11 @@ __all__ = [
     "Launcher",
     "SingeError",
     "Stream",
+    "cursors",
     "empty",
     "get_device",
     "kernel_names",
+    "pack_cursors",
     "to_device",
     "zeros",
 ]

@@ -1,0 +1,1 @@
+"""The recurrent kernels of RWKV-4 to RWKV-7."""
