@@ -4,6 +4,7 @@ from .array import DeviceArray, empty, to_device, zeros
 from .devices import get_device
 from .errors import ArgumentError, CompileError, DeviceError, SingeError
 from .graph import Graph
+from .kernels.quant.formats import NF4_LEVELS
 from .kernels.registry import kernel_names
 from .kernels.rwkv.cursors import cursors, pack_cursors
 from .launch import Launch
@@ -11,6 +12,7 @@ from .launcher import Launcher
 from .stream import Stream
 
 __all__ = [
+    "NF4_LEVELS",
     "ArgumentError",
     "CompileError",
     "DeviceArray",
