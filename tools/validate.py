@@ -49,6 +49,8 @@ def _fits(parameter: Variable, argument: object) -> bool:
         return False
     if isinstance(argument, Pointer):
         return parameter.type == "u64"
+    if parameter.type == "b64":  # the bytes of an "element" scalar, or any other integer
+        return isinstance(argument, Late | int)
     return parameter.type.startswith("f") == isinstance(argument, Late | float)
 
 

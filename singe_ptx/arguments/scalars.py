@@ -55,6 +55,19 @@ def choice(value: Any, choices: tuple[str, ...]) -> str:
     raise ArgumentError(f"expected one of {', '.join(map(repr, choices))}; got {shown(value)}")
 
 
+def element_pattern(value: Any, dtype: str) -> int:
+    """A u64 that holds the value, as an element of `dtype`, over and over."""
+    if "f" in dtype:
+        number = real(value, "f64")
+        with np.errstate(all="ignore"):
+            element = np.array(number).astype(NUMPY[dtype])
+        if not (math.isfinite(float(element)) or math.isnan(number) or float(element) == number):
+            raise ArgumentError(f"expected a real number that {dtype} can hold; got {shown(value)}")
+    else:
+        element = np.array(CONVERTERS[dtype](value), NUMPY[dtype])
+    return int.from_bytes(element.tobytes() * (8 // element.itemsize), "little")
+
+
 def lengths(value: Any, what: str) -> tuple[int, ...]:
     """A shape, or the sides of a grid: a non-negative integer or a sequence of them."""
     try:

@@ -31,7 +31,7 @@ class Front(ABC):
         """Checks one argument and adds it."""
 
     @abstractmethod
-    def late_converter(self, name: str) -> Callable[[float], Any]:
+    def late_converter(self, arguments: Arguments, name: str) -> Callable[[float], Any]:
         """Checks a new float for a parameter that has taken one before."""
 
     @abstractmethod

@@ -2,12 +2,13 @@
 
 import inspect
 from collections.abc import Callable
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from ..arguments.readers import read_address, read_array
+from ..arguments.scalars import element_pattern
 from ..devices.protocol import Device
 from ..errors import ArgumentError
 from ..kernels import registry
@@ -30,7 +31,8 @@ class NamedKernel(Front):
     def read(self, arguments: Arguments, name: str, value: Any) -> None:
         parameter = self._parameters[name]
         if isinstance(parameter, Scalar):
-            (arguments.late if parameter.is_late else arguments.settings)[name] = parameter.convert(value)
+            convert = self.late_converter(arguments, name)
+            (arguments.late if parameter.is_late else arguments.settings)[name] = convert(value)
             return
         if isinstance(value, int | np.integer) and not isinstance(value, bool):
             if len(parameter.dtypes) > 1:
@@ -46,9 +48,11 @@ class NamedKernel(Front):
             arguments.written.add(name)
         arguments.operands[name] = operand
 
-    def late_converter(self, name: str) -> Callable[[float], Any]:
+    def late_converter(self, arguments: Arguments, name: str) -> Callable[[float], Any]:
         parameter = self._parameters[name]
         assert isinstance(parameter, Scalar)
+        if parameter.element_of:
+            return partial(element_pattern, dtype=arguments.operands[parameter.element_of].layout.dtype)
         return parameter.convert
 
     def program(self, arguments: Arguments, device: Device) -> Program:

@@ -61,7 +61,9 @@ class Repeat:
         self._addresses = [(i, name) for i, name in enumerate(names) if name in operands]
         self._own = [i for i, value in enumerate(values) if type(value) is DeviceArray]
         self._floats = [
-            (i, name, front.late_converter(name)) for i, name in enumerate(names) if type(values[i]) is float
+            (i, name, front.late_converter(call.arguments, name))
+            for i, name in enumerate(names)
+            if type(values[i]) is float
         ]
         self._current_stream = stream_source(operands.values())
 

@@ -33,10 +33,11 @@ class Scalar:
     """A default of None means that the contract infers the value."""
 
     name: str
-    type: str  # a dtype's short name, or "str" with `choices`
+    type: str  # a dtype's short name, "str" with `choices`, or "element" with `element_of`
     default: Any = None
     choices: tuple[str, ...] = ()
     keyword_only: bool = False
+    element_of: str = ""  # an earlier array, whose dtype the value takes; the kernel gets its bytes, repeated to a u64
 
     @property
     def annotation(self) -> str:
@@ -45,7 +46,7 @@ class Scalar:
     @property
     def is_late(self) -> bool:
         """Floats are not shown to contracts and planners, so that one plan serves all their values."""
-        return self.type in ("f32", "f64")
+        return self.type in ("f32", "f64", "element")
 
     def convert(self, value: Any) -> Any:
         return scalars.choice(value, self.choices) if self.choices else scalars.CONVERTERS[self.type](value)
