@@ -1,0 +1,1 @@
+"""Elementwise, broadcast, lookup and copy kernels: all of them are ptx/pointwise/map.ptx."""

@@ -1,0 +1,103 @@
+"""From a formula over regions to launches of ptx/pointwise/map.ptx."""
+
+from collections.abc import Iterator
+from math import gcd
+
+from ...arguments.layout import ALIGNMENT
+from ...devices.traits import Traits
+from ...errors import ArgumentError
+from ..plan import Argument, Plan, Step, Variant, cdiv
+from .problem import BYTE, IDS, Map, Region
+from .walk import Axis, choose_walk
+
+FILE = "pointwise/map.ptx"
+MAX_BYTES = 2**40  # of an output
+MAX_UNITS = 2**30  # in one launch, so that the kernel's indices have 31 bits
+THREADS = 256
+UNROLL = {1: 16, 2: 16, 4: 8, 8: 4, 16: 2}  # by the bytes of the widest unit
+PEEL_BYTES = 2**22  # from here on, wide units pay for separate launches on the ends of the rows
+_LEAST_PEELED_UNITS = 32  # in a row
+_TABLE_ROWS = (2, 4, 9, 32)
+
+
+def plan_map(problem: Map, traits: Traits) -> Plan:
+    regions = [region.merged() for region in problem.regions if region.size]
+    for region in regions:
+        out = region.views["out"]
+        if (nbytes := region.size * out.itemsize) > MAX_BYTES:
+            raise ArgumentError(f"{out.start.name}: expected at most 2**40 bytes to write; got {nbytes}")
+    return Plan([step for region in regions for part in _peeled(region) for step in _steps(problem, part, traits)])
+
+
+def _full_width(region: Region) -> int:
+    return ALIGNMENT // max(view.itemsize for role, view in region.views.items() if role != IDS)
+
+
+def _width(region: Region) -> int:
+    """The most neighbouring elements that every array can move in one aligned access."""
+    width = gcd(_full_width(region), region.shape[-1])
+    for role, view in region.views.items():
+        *outer_strides, stride = view.strides
+        if stride == view.itemsize and role != IDS:
+            width = gcd(width, gcd(ALIGNMENT, view.misalignment, view.row_stride, *outer_strides) // view.itemsize)
+        elif stride or view.type == BYTE:
+            return 1
+    return width
+
+
+def _peeled(region: Region) -> list[Region]:
+    """Cuts the ragged ends off the rows, where that lets the rest go in wider units."""
+    out, length, width = region.views["out"], region.shape[-1], _full_width(region)
+    if region.size * out.itemsize < PEEL_BYTES or length < _LEAST_PEELED_UNITS * width:
+        return [region]
+    start = -out.misalignment // out.itemsize % width
+    stop = length - (length - start) % width
+    body, *ends = (region.sliced(-1, *bounds) for bounds in ((start, stop), (0, start), (stop, length)))
+    return [body, *(end.merged() for end in ends if end.size)] if _width(body) > _width(region) else [region]
+
+
+def _steps(problem: Map, region: Region, traits: Traits) -> Iterator[Step]:
+    width = _width(region)
+    if region.size // width <= MAX_UNITS:
+        yield _step(problem, region, width, traits)
+        return
+    lengths = (*region.shape[:-1], region.shape[-1] // width)
+    axis = lengths.index(max(lengths))
+    middle = lengths[axis] // 2 * (region.shape[axis] // lengths[axis])
+    for bounds in ((0, middle), (middle, region.shape[axis])):
+        yield from _steps(problem, region.sliced(axis, *bounds).merged(), traits)
+
+
+def _step(problem: Map, region: Region, width: int, traits: Traits) -> Step:
+    views = region.views
+    strides = zip(*(view.strides for view in views.values()), strict=True)
+    inner, *outer = reversed([Axis(*each) for each in zip(region.shape, strides, strict=True)])
+    units = inner.scaled(inner.length // width, width)._replace(position_stride=0)
+    unit_bytes = width * ALIGNMENT // _full_width(region)
+    walk = choose_walk([units] * (units.length > 1 or not outer) + outer, UNROLL[unit_bytes], THREADS)
+    rows = min(count for count in _TABLE_ROWS if count >= len(walk.axes))
+    table = walk.axes + [Axis(1, (0,) * len(views))] * (rows - len(walk.axes))
+
+    arguments: dict[str, Argument] = {
+        **{role: view.start for role, view in views.items()},
+        **problem.arguments,
+        "thread_count": walk.thread_count,
+        "last_position": walk.walked_length - 1,
+        "step": walk.step.packed(),
+        "axes": b"".join(axis.packed() for axis in table),
+    }
+    variant = Variant.of(
+        FILE,
+        traits,
+        OPERATION=problem.operation,
+        ACT_A=problem.act_a,
+        ACT_B=problem.act_b,
+        ACT_OUT=problem.act_out,
+        **{role.upper(): views[role].type if role in views else "" for role in ("out", "a", "b", "c")},
+        REPEATED="".join(role for role in "abc" if width > 1 and role in views and not views[role].strides[-1]),
+        WIDTH=width,
+        UNROLL=UNROLL[unit_bytes],
+        AXES=rows,
+    )
+    why = f"the merged shape is {region.shape}, and its lengths, strides and addresses allow {unit_bytes}-byte accesses"
+    return Step(variant, cdiv(walk.thread_count, THREADS), THREADS, arguments, why)
