@@ -58,7 +58,9 @@ def lerp() -> Samples:
     for dtype in FLOAT:
         yield {"input": _of("f16"), "output": _of("f16"), "factor": _of(dtype, _SHAPE[-1:])}
     # With one channel, the tokens are the axis along which units lie.
-    yield {"input": _of("f16", (4, 128, 1)), "output": _of("f16", (4, 128, 1)), "factor": _of("f16", (4, 1, 1))}
+    full, repeating = _of("f16", (4, 128, 1)), Layout("f16", (4, 128, 1), (1, 0, 1))
+    for source, reversed in ((full, False), (repeating, False), (repeating, True)):
+        yield {"input": source, "output": full, "factor": repeating, "reversed": reversed}
 
 
 def embed() -> Samples:
@@ -89,3 +91,4 @@ def fill() -> Samples:
     yield {"x": _of("f16")}
     for dtype in ("u8", "f16", "i32", "f64"):
         yield {"x": _of(dtype, (1001,))}
+    yield {"x": Layout("f16", (2,) * 12, tuple(3**axis for axis in reversed(range(12))))}  # no axes merge

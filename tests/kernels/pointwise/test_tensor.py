@@ -110,6 +110,16 @@ def test_lerp_updates_everything_and_does_not_clamp(device, reversed, shape, fac
     assert_right(y, exact)
 
 
+@pytest.mark.parametrize("reversed", [False, True])
+def test_inputs_may_repeat_by_their_strides(device, reversed):
+    x, factor = (np.broadcast_to(random((3, 1, 1), np.float16, seed), (3, 8, 1)) for seed in (1, 3))
+    y = random((3, 8, 1), np.float16, 2)
+    weight = 1 - wide(factor) if reversed else wide(factor)
+    exact = (1 - weight) * wide(x) + weight * wide(y)
+    run(device, "lerp", x, y, factor, reversed)
+    assert_right(y, exact)
+
+
 @pytest.mark.tiers(90)
 def test_lerp_is_exact_at_its_ends(device):
     x, y = np.float32([1e-9, 3e38]), np.float32([-3e38, 1e-9])
