@@ -17,7 +17,6 @@ NF4_LEVELS = np.array(
 BITS = {"f32": 32, "f16": 16, "bf16": 16, "int8": 8, "nf4": 4}
 BLOCK = {"int8": 128, "nf4": 64}  # weights that share their statistics
 STATISTICS = {"int8": "minmax", "nf4": "absmax"}
-TABLE_BYTES = 256 * 128  # of the NF4 table in shared memory
 
 
 def statistics_length(format: str, weights: int) -> int:
@@ -26,3 +25,8 @@ def statistics_length(format: str, weights: int) -> int:
 
 def weights_per_element(format: str) -> int:
     return 2 if format == "nf4" else 1
+
+
+def table_bytes(format: str) -> int:
+    """The shared memory that decoding takes."""
+    return 256 * 128 if format == "nf4" else 0

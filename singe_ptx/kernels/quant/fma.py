@@ -1,0 +1,53 @@
+"""Shapes the launch of the product in f32 arithmetic."""
+
+from ...devices.traits import Traits
+from ..plan import Step, Variant, cdiv, round_up
+from .arguments import product_arguments, product_constants, strided
+from .formats import BITS, table_bytes, weights_per_element
+from .problem import Linear
+
+_ROWS = 4  # that a warp takes at a time
+_MAX_WARPS = 16
+_WARPS = 8  # in a block, unless the reduction calls for more
+_WARPS_PER_SM = 16
+_AHEAD = 2  # how many of its steps down the rows a warp asks L2 for in advance
+_MAX_PARTIALS = 4096
+
+
+def fma_step(linear: Linear, traits: Traits, why: str) -> Step:
+    weights, format = linear.weights, linear.weights.format
+    tokens = 1 if linear.tokens == 1 else 4
+    run = min(128 // BITS[format], 32 if tokens == 1 else 16)  # a lane keeps run * runs inputs of each token
+    is_wide = weights.has_runs_of(run)
+    run, runs = (run, 2 if run == 8 else 1) if is_wide else (weights_per_element(format), 4)
+    rows = _ROWS if is_wide and tokens == 1 else 2
+
+    panels = max(1, cdiv(linear.reduction, 32 * run * runs))
+    across = cdiv(panels, cdiv(panels, _MAX_WARPS))
+    down = max(1, _WARPS // across)
+    token_groups = cdiv(linear.tokens, tokens)
+    # Blocks fill the GPU a whole number of times, with as many rows each as they can finish.
+    resident = traits.sm_count * max(1, _WARPS_PER_SM // (across * down))
+    most_rows = min(32 * across * down, _MAX_PARTIALS // (across * tokens)) // rows * rows
+    copies = token_groups * linear.batches
+    waves = cdiv(cdiv(linear.rows, most_rows) * copies, resident)
+    block_rows = round_up(cdiv(linear.rows, waves * resident // copies), rows)
+    row_blocks = cdiv(linear.rows, block_rows)
+
+    variant = Variant.of(
+        "quant/product_fma.ptx",
+        traits,
+        **product_constants(linear),
+        INPUT=linear.input.dtype,
+        TOKENS=tokens,
+        ROWS=rows,
+        RUNS=runs,
+        RUN=run,
+        INPUT_PIECE=run if is_wide and linear.input.has_aligned_rows else 1,
+    )
+    arguments = product_arguments(linear) | strided("matrix", weights.matrix) | strided("input", linear.input)
+    arguments |= {"block_rows": block_rows, "row_blocks": row_blocks, "token_groups": token_groups}
+    if is_wide:
+        arguments["ahead"] = _AHEAD * down * rows
+    shared_bytes = table_bytes(format) + 4 * across * block_rows * tokens
+    return Step(variant, row_blocks * copies, (32, across, down), arguments, why, shared_bytes)

@@ -1,0 +1,144 @@
+"""Chooses the kernels for a layer's product."""
+
+from dataclasses import replace
+
+from ...devices.traits import Traits
+from ..gemm.inference import Stored
+from ..gemm.repack import SPARE_SCRATCH_BYTES
+from ..gemm.tma import is_within_tma_limits
+from ..plan import Plan, Pointer, Step, cdiv
+from .expand import expand_step, expanded_row_bytes, pieces
+from .fma import fma_step
+from .mma import mma_step
+from .problem import Linear, Weights
+from .wgmma import wgmma_step
+
+_MAX_FMA_TOKENS = 1  # beyond these, the tensor cores are faster
+_MAX_FMA_TOKENS_BEFORE_COPYING = 8  # the same, where they would need a copy of the weights
+_MAX_FMA_TOKENS_BEFORE_SPLITTING = 24  # and where that copy would be in three parts
+_MAX_TRUNCATING_REDUCTION = 4096  # tensor cores truncate as they add; over this many terms that stays within 2e-5
+_COPY_BYTES = SPARE_SCRATCH_BYTES // 2 - 256  # for each operand
+
+
+def plan_linear(linear: Linear, traits: Traits) -> Plan:
+    if not linear.output.layout.size:
+        return Plan()
+    linear = _with_batches_as_tokens(linear)
+    if obstacle := _tensor_core_obstacle(linear, traits):
+        return Plan([fma_step(linear, traits, obstacle)])
+    if not _shares_a_type(linear, traits):
+        return _plan_on_copies(linear, traits, "bf16", "vfr", "vrf")
+    weight_parts = "" if _are_weights_ready(linear, traits) else "v"
+    input_parts = "" if _is_readable(Weights.plain(linear.input), traits) else "v"
+    if weight_parts or input_parts:
+        return _plan_on_copies(linear, traits, linear.input.dtype, weight_parts, input_parts)
+    return Plan([_tensor_core_step(linear, traits)])
+
+
+def _with_batches_as_tokens(linear: Linear) -> Linear:
+    """Batches that share their weights read them once if their tokens are evenly spaced."""
+    arrays = linear.input, linear.output
+    if linear.weights.matrix.layout.shape[0] > 1 or linear.batches * linear.tokens > 2**30:
+        return linear
+    if linear.tokens > 1 and any(array.batch_bytes != linear.tokens * array.row_bytes for array in arrays):
+        return linear
+
+    def merged(array: Stored) -> Stored:
+        (batches, tokens, width), strides = array.layout.shape, array.layout.strides
+        stride = strides[1 if tokens > 1 else 0]
+        layout = array.layout._replace(
+            shape=(1, batches * tokens, width), strides=(batches * tokens * stride, stride, 1)
+        )
+        return replace(array, layout=layout)
+
+    return replace(linear, input=merged(linear.input), output=merged(linear.output))
+
+
+def _tensor_core_obstacle(linear: Linear, traits: Traits) -> str:
+    """Why f32 arithmetic is needed, or is faster."""
+    if not linear.reduction:
+        return "the reduction is empty"
+    if linear.tokens <= _MAX_FMA_TOKENS:
+        return "f32 arithmetic keeps up with memory for so few tokens"
+    is_exact = linear.weights.format == linear.input.dtype
+    if linear.output.dtype == "f32" and not linear.may_round:
+        if not is_exact or linear.reduction > _MAX_TRUNCATING_REDUCTION:
+            return "the tensor cores would miss the tolerance of an f32 result"
+    if not _shares_a_type(linear, traits):
+        if traits.arch < 80:
+            return f"sm_{traits.arch} has tensor cores for f16 only"
+        if linear.tokens <= _MAX_FMA_TOKENS_BEFORE_SPLITTING:
+            return "no 16-bit type suits both operands, and few tokens do not repay splitting them"
+    elif not _are_weights_ready(linear, traits) and linear.tokens <= _MAX_FMA_TOKENS_BEFORE_COPYING:
+        return "few tokens do not repay an aligned copy of the weights"
+    if expanded_row_bytes(linear.reduction, "vrf") * 64 > _COPY_BYTES and not _needs_no_copy(linear, traits):
+        return "the rows are too long to copy"
+    return ""
+
+
+def _shares_a_type(linear: Linear, traits: Traits) -> bool:
+    """Whether the tensor cores take the input's type, and the weights may be rounded to it."""
+    weights, dtype = linear.weights, linear.input.dtype
+    if dtype == "f32" or (dtype == "bf16" and traits.arch < 80):
+        return False
+    if dtype == "f16":  # which lacks the range of bf16
+        return (weights.statistics or weights.matrix).dtype == "f16"
+    return weights.format == dtype or linear.may_round or linear.output.dtype == "bf16"
+
+
+def _is_readable(operand: Weights, traits: Traits) -> bool:
+    """Whether the tensor-core kernel can load it as it lies."""
+    if not traits.has_wgmma:
+        return operand.has_runs_of(16 if operand.statistics else 8)
+    layout = operand.matrix.layout
+    repeats = any(stride == 0 for _, stride in layout.axes)
+    return operand.has_runs_of(64 if operand.statistics else 1) and is_within_tma_limits(operand.matrix) and not repeats
+
+
+def _are_weights_ready(linear: Linear, traits: Traits) -> bool:
+    weights = linear.weights
+    return _is_readable(weights, traits) and (bool(weights.statistics) or weights.format == linear.input.dtype)
+
+
+def _needs_no_copy(linear: Linear, traits: Traits) -> bool:
+    is_input_ready = _is_readable(Weights.plain(linear.input), traits)
+    return _shares_a_type(linear, traits) and _are_weights_ready(linear, traits) and is_input_ready
+
+
+def _tensor_core_step(linear: Linear, traits: Traits) -> Step:
+    if traits.has_wgmma:
+        return wgmma_step(linear, traits, "Hopper, and several tokens")
+    return mma_step(linear, traits, f"several tokens, and sm_{traits.arch} has no wgmma")
+
+
+def _plan_on_copies(linear: Linear, traits: Traits, dtype: str, weight_parts: str, input_parts: str) -> Plan:
+    """Copies each operand that has `parts`, a piece at a time so that scratch memory stays small."""
+    row_bytes = expanded_row_bytes(linear.reduction, weight_parts or input_parts)
+    room = _COPY_BYTES // row_bytes
+    rows = _even_share(linear.rows, room) if weight_parts else linear.rows
+    tokens = _even_share(linear.tokens, room) if input_parts else linear.tokens
+    batches = min(linear.batches, room // max(rows * bool(weight_parts), tokens * bool(input_parts)))
+    plan = Plan()
+    weight_scratch = plan.reserve(batches * rows * row_bytes * bool(weight_parts))
+    input_scratch = plan.reserve(batches * tokens * row_bytes * bool(input_parts))
+    copies: dict[str, tuple[Weights, Stored]] = {}
+
+    def copied(source: Weights, parts: str, target: Pointer) -> Stored:
+        if source.matrix.name not in copies or copies[source.matrix.name][0] != source:
+            step, copy = expand_step(source, dtype, parts, target, traits)
+            plan.steps.append(step)
+            copies[source.matrix.name] = source, copy
+        return copies[source.matrix.name][1]
+
+    for piece in pieces(linear, batches, rows, tokens):
+        if weight_parts:
+            piece = replace(piece, weights=Weights.plain(copied(piece.weights, weight_parts, weight_scratch)))
+        if input_parts:
+            piece = replace(piece, input=copied(Weights.plain(piece.input), input_parts, input_scratch))
+        plan.steps.append(_tensor_core_step(piece, traits))
+    return plan
+
+
+def _even_share(count: int, most: int) -> int:
+    """The size of the fewest equal pieces. If there are several it is a multiple of 64, which keeps them aligned."""
+    return count if count <= most else 64 * cdiv(cdiv(count, 64), cdiv(cdiv(count, 64), most // 64))

@@ -1,0 +1,212 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from ml_dtypes import bfloat16
+
+from singe_ptx.kernels.activations import ACTIVATIONS
+from singe_ptx.kernels.quant import plan as planner
+from tests.harness import assert_close, assert_same_bits, laid_out, poisoned, random, run
+from tests.kernels.quant.layers import FORMATS, check, check_arrays, stored, varied, with_sms
+from tests.reference import quant
+
+F16, BF16, F32 = np.float16, bfloat16, np.float32
+each_format = pytest.mark.parametrize("format", FORMATS)
+
+
+def tensor_kernel(device):
+    return "product_wgmma.ptx" if device.traits.has_wgmma else "product_mma.ptx"
+
+
+@each_format
+def test_one_token_with_a_partial_panel_and_row_group(device, format):
+    assert "product_fma.ptx" in check(device, f"matmul_vec_{format}", 1, 43, 1312, (F16, F16, F32), pad=16)
+
+
+@pytest.mark.tiers(90)
+@each_format
+def test_a_warp_takes_several_panels(device, format):
+    check(device, f"matmul_vec_{format}", 1, 11, 17 * 1024 + 32, (BF16, BF16, F32))
+
+
+@pytest.mark.tiers(75)
+@each_format
+def test_f32_inputs_keep_their_precision(device, format):
+    assert "product_fma.ptx" in check(device, f"matmul_vec_{format}", 6, 21, 288, (F16, F32, F32), (2, 2))
+
+
+@pytest.mark.tiers(80)
+@each_format
+@pytest.mark.parametrize(("tokens", "reduction"), [(1, 66), (3, 130)])
+def test_blocks_change_inside_misaligned_rows(device, format, tokens, reduction):
+    reduction += format != "nf4"
+    check(device, f"matmul_vec_{format}", tokens, 7, reduction, (BF16, BF16, F32), (3, 3), F32, pad=3, offset=1)
+
+
+@pytest.mark.tiers(90)
+@each_format
+def test_only_the_input_is_misaligned(device, format):
+    arrays, weights = stored(format, varied((9, 128), F16))
+    for tokens in (1, 9):
+        source, output = laid_out(random((tokens, 128), F16), 1, 1), poisoned((tokens, 9), F16)
+        run(device, f"matmul_vec_{format}", *arrays, source, output)
+        assert_close(output, quant.linear(weights, source), 2e-3)
+
+
+@each_format
+def test_partial_tiles_on_the_tensor_cores(device, format):
+    plan = check(device, f"matmul_mat_{format}", 13, 150, 320, (F16, F16, F32), pad=16)
+    assert tensor_kernel(device) in plan and "expand" not in plan
+
+
+@pytest.mark.tiers(80, 90)
+@pytest.mark.parametrize(
+    ("format", "tokens", "dtype"),
+    [("int8", 5, BF16), ("nf4", 30, BF16), ("fp16", 50, BF16), ("int8", 100, F16), ("nf4", 270, F16)],
+)
+def test_each_tile_width(device, format, tokens, dtype):
+    assert tensor_kernel(device) in check(device, f"matmul_mat_{format}", tokens, 72, 192, (dtype,) * 3, bias_type=F32)
+
+
+@pytest.mark.tiers(90)
+@each_format
+def test_the_ring_and_the_tile_loop_wrap(device, format):
+    check(with_sms(device, 1), f"matmul_mat_{format}", 9, 260, 1216, bias_type=F16)
+
+
+@pytest.mark.tiers(90)
+@pytest.mark.parametrize(
+    ("format", "tokens", "reduction", "splits"), [("nf4", 70, 576, 2), ("int8", 19, 1472, 4), ("fp16", 3, 2048, 8)]
+)
+def test_a_cluster_shares_the_reduction(device, format, tokens, reduction, splits):
+    plan = check(with_sms(device, 16), f"matmul_mat_{format}", tokens, 70, reduction, bias_type=BF16)
+    assert f"SPLITS={splits}" in plan
+
+
+@pytest.mark.tiers(80, 90)
+@each_format
+@pytest.mark.parametrize("matrices", [1, 2])
+def test_batches_that_are_not_evenly_spaced(device, format, matrices):
+    arrays, weights = stored(format, varied((matrices, 9, 64), F16))
+    source, output = random((2, 7, 64), F16)[:, :5], poisoned((2, 6, 9), F16)[:, :5]
+    assert tensor_kernel(device) in run(device, f"matmul_vec_{format}", *arrays, source, output)
+    assert_close(output, quant.linear(weights, source), 2e-3)
+
+
+@pytest.mark.tiers(90)
+def test_batches_of_one_token_share_a_pass_over_the_weights(device):
+    assert "TOKENS=16" in check(device, "matmul_vec_int8", 1, 20, 128, batches=(1, 12), pad=16)
+
+
+@pytest.mark.tiers(75, 90)
+@each_format
+def test_misaligned_operands_are_copied(device, format):
+    plan = check(device, f"matmul_mat_{format}", 17, 53, 74, (F16, F16, F32), (2, 2), pad=3, offset=1)
+    assert plan.count("expand.ptx") == 2
+
+
+@pytest.mark.tiers(90)
+@each_format
+@pytest.mark.parametrize("types", [(BF16, F32, F32), (BF16, F16, F32), (F16, BF16, F32)])
+def test_mixed_types_keep_their_range(device, format, types):
+    sizes = {F16: 1.0, BF16: 1e6, F32: 1e6}
+    weights, source = varied((24, 64), types[0], sizes[types[0]]), random((26, 64), types[1], 2, sizes[types[1]])
+    assert tensor_kernel(device) in check_arrays(device, f"matmul_mat_{format}", weights, source, types[2])
+
+
+@pytest.mark.tiers(90)
+@pytest.mark.parametrize(("format", "batches", "reduction"), [("int8", (2, 2), 24), ("nf4", (1, 1), 22)])
+def test_copies_are_made_in_pieces(device, monkeypatch, format, batches, reduction):
+    monkeypatch.setattr(planner, "_COPY_BYTES", 64 * 3 * 2 * 24)
+    plan = check(device, f"matmul_mat_{format}", 67, 69, reduction, (F16, F32, F32), batches, F32)
+    assert plan.count(tensor_kernel(device)) == 4 * batches[1]
+
+
+@pytest.mark.tiers(90)
+@pytest.mark.parametrize(("number", "act"), list(enumerate(ACTIVATIONS)))
+@pytest.mark.parametrize("tokens", [1, 3])
+def test_the_bias_comes_before_the_activation(device, number, act, tokens):
+    dtype = (F16, BF16, F32)[number % 3]
+    check(device, "matmul_vec_fp16", tokens, 10, 64, (F16, F16, dtype), bias_type=dtype, act=act)
+
+
+@pytest.mark.tiers(80)
+@pytest.mark.parametrize(("number", "act"), list(enumerate(ACTIVATIONS)))
+def test_the_activations_without_wgmma(device, number, act):
+    dtype = (F16, BF16, F32)[number % 3]
+    check(device, "matmul_vec_fp16", 3, 10, 64, (F16, F16, dtype), bias_type=dtype, act=act)
+
+
+@pytest.mark.tiers(90)
+@each_format
+@pytest.mark.parametrize("sizes", [(3, 5, 0), (0, 5, 64), (3, 0, 64)])
+def test_empty_axes(device, format, sizes):
+    check(device, f"matmul_mat_{format}", *sizes, bias_type=F16, act="sigmoid")
+
+
+@pytest.mark.tiers(90)
+def test_leading_axes_may_be_left_off_and_sparse_changes_nothing(device):
+    weights, source = varied((6, 64), F16), np.maximum(random(64, F16), 0)
+    outputs = poisoned(6, F32), poisoned((1, 1, 6), F32)
+    for output, sparse in zip(outputs, (False, True), strict=True):
+        run(device, "matmul_vec_fp16", weights, source, output, sparse=sparse)
+    assert_close(outputs[0], quant.linear(weights, source), 2e-5)
+    assert_same_bits(outputs[1][0, 0], outputs[0])
+
+
+@pytest.mark.tiers(90)
+def test_a_broadcast_input(device):
+    weights, source = varied((6, 64), F16), np.broadcast_to(random(64, F16), (5, 64))
+    output = poisoned((5, 6), F32)
+    run(device, "matmul_mat_fp16", weights, source, output)
+    assert_close(output, quant.linear(weights, source), 1e-4)
+
+
+@pytest.mark.tiers(90)
+@each_format
+@pytest.mark.parametrize(("tokens", "dtype"), [(4, F32), (4, F16), (28, F32)])
+def test_an_infinity_stays_with_its_token(device, format, tokens, dtype):
+    weights, source = np.abs(varied((5, 64), F16)) + F16(1), random((tokens, 64), dtype)
+    source[1, 7], source[2, 63] = -np.inf, np.nan
+    check_arrays(device, f"matmul_mat_{format}", weights, source, F32)
+
+
+@pytest.mark.tiers(90)
+@pytest.mark.parametrize("format", ["int8", "nf4"])
+def test_rounding_errors_do_not_add_up_over_positive_inputs(device, format):
+    check_arrays(device, f"matmul_vec_{format}", varied((64, 4096), F16), np.abs(random((2, 4096), F16)), F16)
+
+
+@pytest.mark.parametrize(("tokens", "dtype"), [(1, BF16), (37, F16)])
+def test_blend_lora(device, tokens, dtype):
+    factor = np.array([0.75, -1.5, np.nan, np.nan], F32)
+    xa, xb = random((2, 70, 24), dtype, 1), random((2, tokens, 24), dtype, 2)
+    output = laid_out(random((2, tokens, 70), dtype, 3), pad=2)
+    exact = 0.75 * quant.linear(xa, xb) - 1.5 * output.astype(np.float64)
+    run(device, "blend_lora", factor, xa, xb, output)
+    assert_close(output, exact, quant.tolerance("blend_lora", xa, xb, output))
+
+
+@pytest.mark.tiers(75, 90)
+@settings(max_examples=12)
+@given(
+    name=st.sampled_from([f"matmul_{kind}_{format}" for kind in ("vec", "mat") for format in FORMATS]),
+    sizes=st.tuples(st.integers(1, 40), st.integers(8, 80), st.sampled_from([2, 30, 64, 96, 128, 200])),
+    types=st.tuples(st.sampled_from([F16, BF16]), st.sampled_from([F16, BF16, F32]), st.sampled_from([F16, BF16, F32])),
+    batches=st.sampled_from([(1, 1), (1, 2), (2, 2)]),
+    pad=st.sampled_from([0, 1, 16]),
+    offset=st.integers(0, 1),
+)
+def test_any_layer(device, name, sizes, types, batches, pad, offset):
+    check(device, name, *sizes, types, batches, pad=pad, offset=offset)
+
+
+@each_format
+@pytest.mark.parametrize("tokens", [1, 16, 64, 600])
+def test_a_full_size_layer(gpu, format, tokens):
+    check(gpu, f"matmul_vec_{format}", tokens, 1100, 2560, bias_type=F16)
+
+
+@pytest.mark.parametrize("sizes", [(1, 3), (3, 3)])
+def test_more_batches_than_a_grid_has_rows(gpu, sizes):
+    check(gpu, "matmul_mat_fp16", *sizes, 8, (F16, F16, F32), (65537, 65537))
