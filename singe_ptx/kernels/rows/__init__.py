@@ -1,0 +1,1 @@
+"""Sums, means, softmax, norms and top-k."""

@@ -1,0 +1,60 @@
+"""Plans top-k. A pass keeps the k best of each piece of a row; passes follow until one piece is left."""
+
+from ...devices.traits import Traits
+from ..plan import Argument, Plan, Pointer, Step, Variant, cdiv
+from .problem import Rows, Selection
+from .sizes import WARP, clamp, power_of_two_above
+
+_KEY_BYTES = 8
+_VALUES = 4, 16, 32  # keys to a thread
+
+TUNE = dict(block=128, most=256, lanes=0, piece=32, factor=2)
+
+
+def plan_topk(problem: Selection, traits: Traits) -> Plan:
+    plan, rows, columns, k = Plan(), problem.rows, problem.columns, problem.k
+    source, source_type = _strided("input", problem.input), problem.input.layout.dtype
+    while rows * k:
+        threads, values = _split(columns, k)
+        pieces = cdiv(columns, threads * values)
+        # An odd number of keys keeps the pieces of one warp in different banks.
+        piece_bytes = _KEY_BYTES * (1 + k + max(min(k, threads) * values, threads) | 1)
+        block = threads, max(TUNE["block"] // threads, 1)
+        sizes = {"rows": rows, "inner_rows": problem.inner_rows, "columns": columns, "pieces": pieces, "k": k}
+        arguments: dict[str, Argument] = {**source, **sizes, "piece_shared_bytes": piece_bytes}
+        if pieces == 1:
+            arguments |= _strided("values", problem.values) | _strided("indices", problem.indices)
+            arguments["renormalize"] = int(problem.renormalize)
+        else:
+            arguments["keys"] = plan.reserve(rows * pieces * k * _KEY_BYTES)
+        out_type = problem.values.layout.dtype if pieces == 1 else "keys"
+        variant = Variant.of("rows/topk.ptx", traits, T=source_type, OUT=out_type, VALUES=values)
+        why = f"{threads} thread(s) to each of a row's {pieces} piece(s)"
+        plan.steps.append(Step(variant, cdiv(rows * pieces, block[1]), block, arguments, why, block[1] * piece_bytes))
+        if pieces == 1:
+            break
+        columns, source_type = pieces * k, "keys"
+        source = {
+            "input": arguments["keys"],
+            "input_outer_stride": problem.inner_rows * columns * _KEY_BYTES,
+            "input_inner_stride": columns * _KEY_BYTES,
+        }
+    return plan
+
+
+def _split(columns: int, k: int) -> tuple[int, int]:
+    """The threads that share a piece, and the keys that each holds."""
+    threads = TUNE["lanes"] or clamp(power_of_two_above(TUNE["factor"] * k), 4, 256)
+    if columns > TUNE["most"] * _VALUES[-1]:
+        return max(threads, TUNE["piece"]), _VALUES[-1]
+    threads = min(threads, power_of_two_above(columns))
+    values = next((count for count in _VALUES if count * threads >= columns), _VALUES[-1])
+    return max(threads, power_of_two_above(cdiv(columns, values))), values
+
+
+def _strided(role: str, array: Rows) -> dict[str, Argument]:
+    return {
+        role: Pointer(array.name),
+        f"{role}_outer_stride": array.outer_stride,
+        f"{role}_inner_stride": array.inner_stride,
+    }

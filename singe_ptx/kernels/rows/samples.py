@@ -1,0 +1,50 @@
+"""Calls that between them reach every value of every constant that the planners can choose."""
+
+from collections.abc import Iterator
+from itertools import cycle, product
+from typing import Any
+
+from ...arguments.layout import Layout
+
+FLOATS = "f16", "bf16", "f32"
+
+Samples = Iterator[dict[str, Any]]
+
+# (rows, columns): a block, a few lanes, a few rows, odd lengths, each size of cluster, and two passes.
+_ROW_SIZES = [
+    *((32768, 4096), (65536, 128), (1, 2048), (4096, 7), (4096, 1001)),
+    *((64, 20000), (64, 32768), (64, 50257), (64, 131072), (1, 2**21)),
+]
+
+
+def reduction_samples(dtype: str) -> Samples:
+    for count in (2**28, 8192, 100, 3):
+        yield {"a": Layout.compact(dtype, count), "out": Layout.compact(dtype, 1)}
+
+
+def axis_reduction_samples(dtype: str) -> Samples:
+    for outer, length, inner in ((64, 1024, 4096), (1, 65536, 256), (1, 65536, 3), (4096, 4096, 1)):
+        yield {"a": Layout.compact(dtype, outer, length, inner), "out": Layout.compact(dtype, outer, inner)}
+
+
+def dense_row_samples(dtype: str, affine: tuple[str, ...]) -> Samples:
+    # The three types share one file, so they take the sizes in turn.
+    for rows, columns in dict.fromkeys([_ROW_SIZES[0], *_ROW_SIZES[FLOATS.index(dtype) :: len(FLOATS)]]):
+        array = Layout.compact(dtype, rows, columns)
+        yield {"input": array, "out": array, **dict.fromkeys(affine, Layout.compact(dtype, columns))}
+
+
+def in_place_samples(weight_rank: int) -> Samples:
+    for (rows, columns), (dtype, weight_type) in zip(_ROW_SIZES, cycle(product(FLOATS, FLOATS))):
+        weight = Layout.compact(weight_type, *(1, columns)[-weight_rank:])
+        yield {"x": Layout.compact(dtype, rows, 1, columns), **dict.fromkeys("wb" if weight_rank else "", weight)}
+
+
+def topk_samples() -> Samples:
+    sizes = (4096, 128, 8), (4096, 8, 2), (1, 131072, 64), (1, 2**22, 64), (1, 131072, 1)
+    for (rows, columns, k), dtype in product(sizes, FLOATS):
+        yield {
+            "input": Layout.compact(dtype, rows, columns),
+            "values": Layout.compact(dtype, rows, k),
+            "indices": Layout.compact("i32", rows, k),
+        }
