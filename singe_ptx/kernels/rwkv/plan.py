@@ -1,0 +1,61 @@
+"""Plans the kernels that treat each token alone."""
+
+from math import prod
+from typing import Any
+
+from ...devices.traits import Traits
+from ..plan import Argument, Plan, Step, Variant, cdiv
+from .arguments import array_arguments, counted, cursor_arguments
+from .problem import Mix
+
+_WIDE = 8  # channels to a thread
+_WARPS = 4  # to a block, as in ptx/rwkv/parts/strips.ptx
+
+
+def plan_token_shift(mix: Mix, traits: Traits) -> Plan:
+    arguments = array_arguments(mix, ("plane", "token"), state=("slot",)) | cursor_arguments(mix.cursors)
+    arguments |= {"reversed": int(mix.reversed), "planes": mix.result.shape[0]}
+    dtypes = _dtypes(mix, MIX="time_mix", IN="input", OUT="output")
+    return _in_strips("token_shift", mix, traits, arguments, **dtypes)
+
+
+def plan_channel_mix(mix: Mix, traits: Traits) -> Plan:
+    arguments = array_arguments(mix, ("token",), state=("slot",)) | cursor_arguments(mix.cursors)
+    return _in_strips("channel_mix", mix, traits, arguments, T=mix.result.dtype, GATED=int("r" in mix.arrays))
+
+
+def plan_control_k(mix: Mix, traits: Traits) -> Plan:
+    arguments = array_arguments(mix, ("batch", "token"), p=()) | {"tokens": mix.result.shape[1]}
+    return _in_strips("control_k", mix, traits, arguments, **_dtypes(mix, P="p", A="a", K="k"))
+
+
+def plan_time_first(mix: Mix, traits: Traits) -> Plan:
+    tokens, heads, size = mix.result.shape
+    width = _width(mix)
+    lanes = 32 if width == 1 else 8 if size <= 8 * _WIDE else 16
+    variant = Variant.of("rwkv/time_first.ptx", traits, **_dtypes(mix, U="u", T="x"), WIDTH=width, LANES=lanes)
+    arguments = array_arguments(mix, ("token", "head"), u=("head",)) | {"heads": heads}
+    return _by_warps(variant, mix, arguments, tokens, cdiv(heads * lanes, 32))
+
+
+def _dtypes(mix: Mix, **arrays: str) -> dict[str, str]:
+    return {constant: mix.arrays[name].dtype for constant, name in arrays.items()}
+
+
+def _width(mix: Mix) -> int:
+    return _WIDE if mix.result.shape[-1] % _WIDE == 0 and all(each.is_aligned for each in mix.arrays.values()) else 1
+
+
+def _in_strips(file: str, mix: Mix, traits: Traits, arguments: dict[str, Argument], **constants: Any) -> Plan:
+    *rows, channels = mix.result.shape
+    variant = Variant.of(f"rwkv/{file}.ptx", traits, **constants, WIDTH=_width(mix))
+    return _by_warps(variant, mix, arguments, prod(rows), cdiv(channels, 32 * _width(mix)))
+
+
+def _by_warps(variant: Variant, mix: Mix, arguments: dict[str, Argument], rows: int, strips: int) -> Plan:
+    if not prod(mix.result.shape):
+        return Plan()
+    warps = counted(mix, rows * strips)
+    arguments = arguments | {"channels": mix.result.shape[-1], "strips": strips, "warps": warps}
+    why = "every row is whole 16-byte vectors" if _width(mix) > 1 else "some rows are not whole 16-byte vectors"
+    return Plan([Step(variant, cdiv(warps, _WARPS), 32 * _WARPS, arguments, why)])
