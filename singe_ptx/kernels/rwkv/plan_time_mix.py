@@ -11,6 +11,7 @@ _DECODING_TOKENS = 2  # for each slot: up to this many, moving the state is most
 _MIN_PREFILL_TOKENS = 16
 _CHUNK_BYTES = 8448 + 4 * (24 * 128 + 32)  # mirrors ptx/rwkv/time_mix_chunked.ptx
 _WIDE_BLOCKS_PER_SM = 2  # up to this many heads for each SM, a head is spread over twice the warps
+_SPLIT_HEADS_PER_SM = 1  # the same, token by token
 _V4_SEGMENTS = 8
 _V4_DEPTH = 8
 _STEPPED_DEPTH = {32: 4, 64: 4, 128: 2}  # by head size: what fits in shared memory
@@ -97,7 +98,7 @@ def _chunked(mix: Mix, traits: Traits, arguments: dict[str, Argument], heads: in
 def _stepped(mix: Mix, traits: Traits, arguments: dict[str, Argument], heads: int, is_prefill: bool, why: str) -> Step:
     head_size = mix.result.shape[2]
     size = min(size for size in _STEPPED_DEPTH if size >= head_size)
-    parts = 2 if is_prefill and size > 32 and heads <= traits.sm_count else 1
+    parts = 2 if is_prefill and size > 32 and heads <= _SPLIT_HEADS_PER_SM * traits.sm_count else 1
     variant = Variant.of(
         "rwkv/time_mix_stepped.ptx",
         traits,

@@ -1,0 +1,125 @@
+"""RWKV's time mixes beside the usual CUDA kernels, and its other kernels beside PyTorch."""
+
+import random
+from collections.abc import Iterator
+from functools import partial
+from itertools import accumulate
+from typing import Any
+
+import torch
+
+import singe_ptx as sp
+
+from .. import rwkv_peer
+from ..workload import Case, Workload, assert_close, nbytes, poisoned, randn
+
+_DTYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32}
+_TOLERANCE = {torch.float16: 2e-3, torch.bfloat16: 1.6e-2, torch.float32: 1e-4}
+_USUAL = "the usual CUDA kernel"
+
+
+def _cursors(lengths: list[int]) -> Any:
+    return torch.from_numpy(sp.cursors(lengths)).cuda()
+
+
+def _time_mix(version: int, dtype: Any, lengths: list[int], heads: int, size: int = 64) -> Case:
+    shape = (sum(lengths), heads * size) if version == 4 else (sum(lengths), heads, size)
+    state = randn(len(lengths), 4 if version == 4 else size + 1, heads * size, dtype=torch.float32)
+    r, x = randn(*shape, dtype=dtype), randn(*shape, dtype=dtype)
+    if version == 7:
+        w, n = randn(*shape, dtype=dtype), randn(4, *shape, dtype=dtype)
+        n[2], n[3] = n[2].sigmoid(), torch.nn.functional.normalize(n[3], dim=-1)
+        before, after, peer_after = [], [r, w, n], [r, w, *n]
+    else:
+        log_decay = -randn(*(shape if version == 6 else shape[1:]), dtype=torch.float32).sub(2).exp()
+        before = [log_decay if version == 4 else log_decay.exp(), randn(*shape[1:], dtype=torch.float32)]
+        after = peer_after = [randn(*shape, dtype=dtype), randn(*shape, dtype=dtype), r]
+    if version == 4:
+        state[:, 2] = 1 + state[:, 2].abs()
+    peer_state, peer_x = state.clone(), x.clone()
+    bounds = torch.tensor([*accumulate(lengths, initial=0)], dtype=torch.int32, device="cuda")
+    launch = sp.Launcher(f"time_mix_v{version}").bind(_cursors(lengths), *before, state, *after, x)
+
+    def check(_: None) -> None:
+        is_chunked = "chunked" in launch.explain()
+        assert_close(x, peer_x, _TOLERANCE[dtype] * (1 + is_chunked))
+        assert_close(state, peer_state, 2 * _TOLERANCE[dtype] if is_chunked else 1e-4)
+
+    peer = partial(rwkv_peer.time_mix, version, bounds, heads, size, *before, peer_state, *peer_after, peer_x)
+    return Case([launch], peer, check, nbytes(*before, state, state, *after, x))
+
+
+def _token_shift(dtype: Any, slots: int, length: int, channels: int) -> Case:
+    mix, rows = randn(6, 1, channels, dtype=dtype).sigmoid(), randn(slots * length, channels, dtype=dtype)
+    state, output = randn(slots, 1, channels, dtype=torch.float32), poisoned(6, *rows.shape, dtype=dtype)
+
+    def peer() -> Any:
+        previous = torch.cat([state.to(dtype), rows.view(slots, length, -1)[:, :-1]], 1)
+        return torch.lerp(rows, previous.view_as(rows), mix)
+
+    launch = sp.Launcher("token_shift").bind(_cursors([length] * slots), mix, state, rows, output, True)
+    return Case([launch], peer, partial(assert_close, output, tolerance=_TOLERANCE[dtype]), nbytes(rows, output))
+
+
+def _channel_mix(dtype: Any, slots: int, length: int, channels: int) -> Case:
+    r, v, x = (randn(slots * length, channels, dtype=dtype) for _ in range(3))
+    state = randn(slots, 1, channels, dtype=torch.float32)
+
+    def peer() -> Any:
+        state.copy_(x.view(slots, length, -1)[:, -1:])
+        return r.sigmoid() * v
+
+    launch = sp.Launcher("channel_mix").bind(_cursors([length] * slots), state, r, v, x)
+    return Case([launch], peer, partial(assert_close, x, tolerance=_TOLERANCE[dtype]), nbytes(r, v, x))
+
+
+def _control_k(dtype: Any, slots: int, length: int, channels: int) -> Case:
+    p = randn(channels, dtype=torch.float16 if dtype == torch.float32 else dtype).sigmoid()
+    a, k = randn(slots, length, channels, dtype=dtype).sigmoid(), randn(slots, length, channels, dtype=dtype)
+    old_k, launch = k.clone(), sp.Launcher("control_k_v7").bind(p, a, k)
+    check = partial(assert_close, k, tolerance=_TOLERANCE[dtype])
+    return Case([launch], lambda: torch.lerp(old_k, old_k * a, p.to(dtype)), check, nbytes(a, k, k))
+
+
+def _time_first(dtype: Any, slots: int, length: int, channels: int) -> Case:
+    shape = (slots * length, channels // 64, 64)
+    u = randn(*shape[1:], dtype=torch.float16 if dtype == torch.float32 else dtype, scale=0.1)
+    r, n, x = randn(*shape, dtype=dtype), randn(4, *shape, dtype=dtype), randn(*shape, dtype=dtype)
+    old_x, launch = x.clone(), sp.Launcher("time_first_v7").bind(u, r, n, x)
+    check = partial(assert_close, x, tolerance=2 * _TOLERANCE[dtype])  # the peer rounds every product
+    return Case([launch], lambda: old_x.addcmul(n[1], (u * r * n[0]).sum(-1, True)), check, 5 * nbytes(x))
+
+
+def _sweep() -> Iterator[Workload]:
+    rng = random.Random(7)
+    for version in (7, 7, 7, 6, 5, 4) * 4:
+        dtype, heads = rng.choice([*_DTYPES, "f16", "bf16"]), rng.choice([12, 16, 32, 40, 64])
+        size = rng.choice([64, 64, 64, 64, 32, 128])
+        slots, longest = rng.choice([(1, 1), (7, 1), (96, 1), (1, 2000), (3, 700), (24, 200), (64, 8)])
+        lengths = [rng.randint(longest // 4 + 1, longest) for _ in range(slots)]
+        name = f"time_mix_v{version} {dtype} {sum(lengths)} tokens in {slots} sequences, {heads} heads of {size}"
+        yield Workload(name, _USUAL, partial(_time_mix, version, _DTYPES[dtype], lengths, heads, size))
+    mixed = partial(_time_mix, 7, torch.float16, [1] * 127 + [300], 32)
+    yield Workload("time_mix_v7 f16 127 sequences x 1 token and one of 300, 32 heads", _USUAL, mixed)
+    others = {
+        "token_shift": _token_shift,
+        "channel_mix": _channel_mix,
+        "control_k_v7": _control_k,
+        "time_first_v7": _time_first,
+    }
+    for kernel, make in others.items():
+        for slots, length in [(rng.randint(1, 64), 1), (rng.randint(4, 8), rng.randint(500, 2000))]:
+            dtype, channels = rng.choice(list(_DTYPES)), rng.choice([768, 2048, 2560, 4096])
+            name = f"{kernel} {dtype} {slots}x{length}x{channels}"
+            yield Workload(name, "PyTorch", partial(make, _DTYPES[dtype], slots, length, channels))
+
+
+WORKLOADS = [
+    Workload(f"time_mix_v7 bf16 {name}, 64 heads", _USUAL, partial(_time_mix, 7, torch.bfloat16, lengths, 64), *goals)
+    for name, lengths, *goals in [
+        ("8 sequences x 4096 tokens", [4096] * 8, 2.0, 6.0),
+        ("1 sequence x 4096 tokens", [4096], 4.0, 15.0),
+        ("256 sequences x 1 token", [1] * 256, 1.05, 1.18),
+    ]
+]
+SWEEP = list(_sweep())
