@@ -1,0 +1,39 @@
+"""Arguments that several of the convolution kernels take."""
+
+import struct
+
+from ..plan import Argument, Pointer
+from .problem import Convolution
+
+
+def divisors(**values: int) -> dict[str, Argument]:
+    """As ptx/conv/parts/divide.ptx reads them. Each value is from 1 to 2**31."""
+    packed: dict[str, Argument] = {}
+    for name, value in values.items():
+        shift = (value - 1).bit_length()
+        packed[name] = struct.pack("<3I", value, 2**32 * (2**shift - value) // value + 1, shift)
+    return packed
+
+
+def geometry(conv: Convolution, *fields: str) -> dict[str, Argument]:
+    """Fields of both axes, as `stride_h`, `stride_w` and so on."""
+    axes = {"h": conv.height, "w": conv.width}
+    return {f"{field}_{side}": getattr(axis, field) for field in fields for side, axis in axes.items()}
+
+
+def output(conv: Convolution) -> dict[str, Argument]:
+    bias = Pointer("bias") if conv.has_bias else 0
+    return {"out": Pointer("out"), "bias": bias, "out_batch_bytes": conv.out.batch_bytes}
+
+
+def images(conv: Convolution) -> dict[str, Argument]:
+    return {
+        "input": Pointer("input"),
+        "input_batch_bytes": conv.input.batch_bytes,
+        "input_group_bytes": conv.group_in * conv.input_pixels * conv.input.itemsize,
+    }
+
+
+def types(conv: Convolution) -> dict[str, str]:
+    """The constants that every convolution takes."""
+    return {"T": conv.dtype, "OUT": conv.out_dtype, "ACTIVATION": conv.activation}

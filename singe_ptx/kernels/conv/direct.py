@@ -1,0 +1,88 @@
+"""Plans for convolutions with few channels to a group, and for those that no other kernel takes."""
+
+from ...devices.traits import Traits
+from ..plan import Argument, Plan, Pointer, Step, Variant, cdiv, round_up
+from . import arguments
+from .arguments import divisors, geometry
+from .problem import SMALL, Convolution
+
+_THREADS = 128
+_COLUMNS = 4  # outputs to a thread along a row
+_WINDOW_HEIGHTS, _WINDOW_WIDTHS, _WINDOW_STRIDES = (1, 3, 5, 7), (1, 2, 3, 4, 5, 7), (1, 2)
+_WINDOW_ROWS = {1: (7, 4, 1), 2: (4, 1)}  # by stride
+_ROW_COST = 4  # of loading a row of a window, in multiply-adds to an output
+_RESIDENT = 4
+
+
+def _plane_arguments(conv: Convolution) -> dict[str, Argument]:
+    return {
+        **arguments.output(conv),
+        **arguments.images(conv),
+        "weight": Pointer("weight"),
+        "out_plane_bytes": conv.output_pixels * conv.out.itemsize,
+        "input_plane_bytes": conv.input_pixels * conv.input.itemsize,
+        "filter_bytes": conv.reduction * conv.weight.itemsize,
+        "group_in": conv.group_in,
+    }
+
+
+def plan_window(conv: Convolution, traits: Traits) -> Plan | None:
+    """None unless the taps are of a shape that is unrolled."""
+    rows, columns = conv.height, conv.width
+    stride = max(rows.stride, columns.stride)
+    if not (
+        rows.kernel in _WINDOW_HEIGHTS
+        and columns.kernel in _WINDOW_WIDTHS
+        and stride in _WINDOW_STRIDES
+        and all(axis.dilation == 1 and (axis.stride == stride or axis.output == 1) for axis in (rows, columns))
+        and conv.is_small
+        and conv.output_count < 2**31 - _THREADS
+    ):
+        return None
+    across = cdiv(columns.output, _COLUMNS)
+    strips = conv.batch * conv.channels_out * across
+
+    def cost(height: int) -> int:
+        # Fewer threads than fill the GPU take no less time.
+        threads = max(strips * cdiv(rows.output, height), 2 * _THREADS * traits.sm_count)
+        return threads * (height * (conv.taps + 8) + ((height - 1) * stride + rows.kernel) * _ROW_COST + conv.taps)
+
+    height = min(_WINDOW_ROWS[stride], key=cost)
+    down = cdiv(rows.output, height)
+    vector = 4 if conv.input.is_aligned(4, columns.input) and conv.out.is_aligned(4, columns.output) else 1
+    variant = Variant.of(
+        "conv/window.ptx",
+        traits,
+        **arguments.types(conv),
+        KERNEL_H=rows.kernel,
+        KERNEL_W=columns.kernel,
+        STRIDE=stride,
+        ROWS=height,
+        RESIDENT=_RESIDENT,
+        VECTOR=vector,
+        SHIFT=columns.first % vector,
+    )
+    values = {
+        **_plane_arguments(conv),
+        **geometry(conv, "input", "output", "first"),
+        "threads": strips * down,
+        **divisors(threads_across=across, threads_down=down, channels_out=conv.channels_out, group_out=conv.group_out),
+    }
+    why = f"{conv.group_out} output channel(s) to a group; a thread makes {height} x {_COLUMNS} outputs"
+    return Plan([Step(variant, cdiv(strips * down, _THREADS), _THREADS, values, why)])
+
+
+def plan_direct(conv: Convolution, traits: Traits, why: str) -> Plan:
+    across = cdiv(conv.width.output, _COLUMNS)
+    threads = conv.batch * conv.channels_out * conv.height.output * across
+    bits = 32 if conv.is_small and round_up(threads, _THREADS) < SMALL else 64
+    values = {
+        **_plane_arguments(conv),
+        **geometry(conv, "input", "output", "kernel", "stride", "dilation", "first"),
+        "threads": threads,
+        "threads_across": across,
+        "channels_out": conv.channels_out,
+        "group_out": conv.group_out,
+    }
+    variant = Variant.of("conv/direct.ptx", traits, **arguments.types(conv), BITS=bits)
+    return Plan([Step(variant, cdiv(threads, _THREADS), _THREADS, values, why)])

@@ -1,0 +1,234 @@
+"""Plans for convolutions as matrix products. Each planner returns None if its kernel cannot take the problem."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from ...devices.protocol import TensorShape
+from ...devices.traits import Traits
+from ..plan import Argument, Plan, Pointer, Step, TensorMap, Variant, cdiv, round_up
+from . import arguments
+from .arguments import divisors, geometry
+from .pack import Packing, fit_in_scratch
+from .problem import SMALL, Axis, Convolution
+
+# These mirror ptx/conv and ptx/gemm/parts.
+_WEIGHT_STAGE_BYTES = 128 * 128
+_PATCHES_BYTES = 8 * 16 * 160
+_BARRIER_BYTES = 16
+_GATHER_SHARED_BYTES = 33 * 1024
+_PADDING_BITS = 31
+
+_PIECES = (32, 64, 96, 112, 128)
+_MAX_STAGES = 8
+_MAX_BOX_SIDE, _MAX_TMA_STEP = 256, 8
+_CLUSTER = 2
+_RESIDENT = {64: 3, 128: 2}  # blocks of the gathering kernel to an SM, by tile height
+# Tensor cores truncate as they accumulate. An f32 result keeps its tolerance over this many products.
+_MAX_TRUNCATED_SUM = 8192
+_ROUND_STAGES = 32
+
+# A tile's cost in cycles: for each pixel of a piece, a stage's products and the epilogue; and the loads from the L2.
+_PRODUCT_CYCLES, _EPILOGUE_CYCLES, _BYTES_PER_CYCLE = 8, 32, 48
+
+
+class _Pieces(NamedTuple):
+    """How the output's pixels are cut into pieces of images x height x width, each at most `size` pixels."""
+
+    size: int
+    images: int
+    height: int
+    width: int
+
+    @classmethod
+    def of(cls, conv: Convolution, size: int) -> "_Pieces":
+        rows, columns = conv.height, conv.width
+        most = min(size, _MAX_BOX_SIDE // columns.stride // 4 * 4)
+        if columns.output > most:
+            return cls(size, 1, 1, most)
+        height = min(size // columns.output, rows.output, _MAX_BOX_SIDE // rows.stride)
+        images = min(size // conv.output_pixels, conv.batch) if height == rows.output else 1
+        return cls(size, images, height, columns.output)
+
+    def counts(self, conv: Convolution) -> tuple[int, int, int]:
+        return cdiv(conv.batch, self.images), cdiv(conv.height.output, self.height), cdiv(conv.width.output, self.width)
+
+    def pairs(self, conv: Convolution) -> int:
+        deep, down, across = self.counts(conv)
+        return cdiv(deep * down * across, 2)
+
+    def store_vector(self, conv: Convolution) -> int:
+        runs = (self.width, conv.width.output) if self.width < conv.width.output else (self.width * self.height,)
+        return 4 if conv.out.is_aligned(4, conv.output_pixels, *runs) else 1
+
+
+def _sums_too_many(conv: Convolution) -> bool:
+    return conv.out_dtype == "f32" and conv.reduction > _MAX_TRUNCATED_SUM
+
+
+def _patch_arguments(conv: Convolution) -> dict[str, Argument]:
+    return {**arguments.output(conv), "group_out": conv.group_out, **divisors(image_pixels=conv.output_pixels)}
+
+
+def _counts_are_small(conv: Convolution) -> bool:
+    counts = conv.batch * conv.output_pixels, conv.groups * conv.reduction, conv.channels_out, conv.input_pixels
+    return conv.is_small and max(counts) < SMALL
+
+
+def _flattened(conv: Convolution) -> Convolution:
+    """Without shifts, an image is as good as one long row, which is easier to cut up."""
+    if not (conv.height.is_identity and conv.width.is_identity):
+        return conv
+    return replace(conv, height=Axis(), width=Axis(conv.input_pixels, conv.input_pixels))
+
+
+def _reads_in_place(conv: Convolution) -> bool:
+    """TMA can start a box only at a multiple of 16 bytes along its rows, which rules out shifted taps."""
+    is_unshifted = conv.height == Axis() and conv.width.is_identity and conv.width.input >= 64
+    has_own_images = conv.batch == 1 or conv.input.batch_stride >= conv.groups * conv.group_in * conv.input_pixels
+    return is_unshifted and has_own_images and conv.dtype != "f32" and conv.input.is_aligned(8, conv.width.input)
+
+
+def _image_map(conv: Convolution, pieces: _Pieces, packing: Packing, packed: Pointer, planes: int) -> TensorMap:
+    rows, columns, pixel = conv.height, conv.width, 2 * packing.pitch
+    plane = pixel * conv.input_pixels
+    shape = (conv.group_in, columns.input, rows.input, conv.groups * planes, conv.batch)
+    strides = (pixel, pixel * columns.input, plane, plane * conv.groups * planes)
+    steps = (1, columns.stride, rows.stride, 1, 1)
+    box = (64, pieces.width * columns.stride, pieces.height * rows.stride, 1, pieces.images)
+    return TensorMap(packed, TensorShape(2, shape, strides, box, 128, steps))
+
+
+def _in_place_map(conv: Convolution) -> TensorMap:
+    row = 2 * conv.input_pixels
+    group = row * conv.group_in
+    shape = (conv.input_pixels, conv.group_in, 1, conv.groups, conv.batch)
+    strides = (row, group, group, conv.input.batch_bytes or group * conv.groups)
+    return TensorMap(Pointer("input"), TensorShape(2, shape, strides, (64, 64, 1, 1, 1), 128))
+
+
+def _weight_map(conv: Convolution, packing: Packing, packed: Pointer, planes: int) -> TensorMap:
+    tap = 2 * packing.pitch
+    shape = (conv.group_out, conv.taps, conv.group_in, conv.groups * planes)
+    return TensorMap(packed, TensorShape(2, shape, (tap, tap * conv.taps, tap * conv.reduction), (64, 1, 64, 1), 128))
+
+
+def plan_wgmma(conv: Convolution, traits: Traits) -> Plan | None:
+    conv = _flattened(conv)
+    if not _counts_are_small(conv) or max(conv.height.stride, conv.width.stride) > _MAX_TMA_STEP:
+        return None
+    packed, planes, passes = ("split", 3, 6) if conv.dtype == "f32" else (conv.dtype, 1, 1)
+    images, weights, in_place = Packing.of_images(conv, packed), Packing.of_weights(conv, packed), _reads_in_place(conv)
+    tile_stages = passes * conv.taps * cdiv(conv.group_in, 64)
+    if tile_stages >= SMALL or not fit_in_scratch(conv, weights, *([] if in_place else [images])):
+        return None
+    cluster = _CLUSTER if cdiv(conv.group_out, 128) % 2 == 0 else 1
+    tiles_down, clusters = cdiv(conv.group_out, 128 * cluster), traits.sm_count // cluster
+
+    def cycles(pieces: _Pieces) -> int:
+        loaded = min(conv.group_out, 128) * 128 + 256 * pieces.size // cluster
+        stage = max(_PRODUCT_CYCLES * pieces.size, loaded // _BYTES_PER_CYCLE)
+        waves = cdiv(conv.groups * tiles_down * pieces.pairs(conv), clusters)
+        return waves * (tile_stages * stage + _EPILOGUE_CYCLES * pieces.size)
+
+    sizes = [size for size in _PIECES if size <= 64 or not _sums_too_many(conv)]
+    choices = [_Pieces(size, 1, 1, size) if in_place else _Pieces.of(conv, size) for size in sizes]
+    pieces = min((each for each in reversed(choices) if not in_place or each.size % 64 == 0), key=cycles)
+    stage_room = _WEIGHT_STAGE_BYTES + 256 * pieces.size + _BARRIER_BYTES
+    stages = min(_MAX_STAGES, (traits.shared_bytes - _PATCHES_BYTES) // stage_room)
+    tiles = conv.groups * tiles_down * pieces.pairs(conv)
+    _, down, across = pieces.counts(conv)
+
+    plan = Plan()
+    weight_map = _weight_map(conv, weights, weights.add_to(plan, traits), planes)
+    image_map = (
+        _in_place_map(conv) if in_place else _image_map(conv, pieces, images, images.add_to(plan, traits), planes)
+    )
+    variant = Variant.of(
+        "conv/implicit_wgmma.ptx",
+        traits,
+        **arguments.types(conv),
+        PIECE=pieces.size,
+        STAGES=stages,
+        CLUSTER=cluster,
+        CHANNELS_LAST=int(not in_place),
+        ROUND=_ROUND_STAGES if _sums_too_many(conv) else 0,
+        VECTOR=pieces.store_vector(conv),
+    )
+    step = Step(
+        variant,
+        grid=cluster * min(clusters, tiles),
+        block=384,
+        shared_bytes=stages * stage_room + _PATCHES_BYTES,
+        arguments={
+            "weight_map": weight_map,
+            "image_map": image_map,
+            **_patch_arguments(conv),
+            **geometry(conv, "output", "kernel", "stride", "dilation", "first"),
+            "batch": conv.batch,
+            "group_in": conv.group_in,
+            "piece_images": pieces.images,
+            "piece_h": pieces.height,
+            "piece_w": pieces.width,
+            "tiles": tiles,
+            "tile_stages": tile_stages,
+            "stage_bytes": _WEIGHT_STAGE_BYTES + 256 * pieces.images * pieces.height * pieces.width,
+            **divisors(tiles_down=tiles_down, tiles_across=pieces.pairs(conv), pieces_down=down, pieces_across=across),
+        },
+        why=f"Hopper, and many channels; {tiles} tile(s), each 2 pieces of {'x'.join(map(str, pieces[1:]))} pixels",
+    )
+    plan.steps.append(step)
+    return plan
+
+
+def has_mma(conv: Convolution, traits: Traits) -> bool:
+    return (conv.dtype == "f16" or (conv.dtype == "bf16" and traits.arch >= 80)) and not _sums_too_many(conv)
+
+
+def plan_gather(conv: Convolution, traits: Traits) -> Plan | None:
+    rows, columns, mma = conv.height, conv.width, has_mma(conv, traits)
+    checked_h, checked_w = (axis.kernel if axis.is_padded else 0 for axis in (rows, columns))
+    tap_reach = (conv.group_in * rows.input + rows.kernel * rows.dilation) * columns.input
+    weights = Packing.of_weights(conv, conv.dtype if mma else "f32")
+    if not _counts_are_small(conv) or tap_reach >= SMALL or checked_h + checked_w > _PADDING_BITS:
+        return None
+    if not fit_in_scratch(conv, weights):
+        return None
+    pixels = conv.batch * conv.output_pixels
+    tiles_across = cdiv(pixels, 128)
+    fills_tall_tiles = round_up(conv.group_out, 128) <= 1.2 * round_up(conv.group_out, 64)
+    is_large = conv.groups * cdiv(conv.group_out, 128) * tiles_across >= traits.sm_count
+    height = 128 if fills_tall_tiles and is_large else 64
+    tiles_down = cdiv(conv.group_out, height)
+
+    plan = Plan()
+    packed = weights.add_to(plan, traits)
+    variant = Variant.of(
+        "conv/implicit_gather.ptx",
+        traits,
+        **arguments.types(conv),
+        MMA=int(mma),
+        TILE_M=height,
+        RESIDENT=min(_RESIDENT[height], traits.shared_bytes // _GATHER_SHARED_BYTES),
+        VECTOR=4 if conv.out.is_aligned(4, conv.output_pixels) else 1,
+    )
+    step = Step(
+        variant,
+        grid=conv.groups * tiles_down * tiles_across,
+        block=2 * height,
+        arguments={
+            "weight": packed,
+            **arguments.images(conv),
+            **_patch_arguments(conv),
+            **geometry(conv, "input", "stride", "dilation", "first"),
+            "pixels": pixels,
+            "reduction": conv.reduction,
+            "weight_pitch": weights.pitch,
+            "checked_h": checked_h,
+            "checked_w": checked_w,
+            **divisors(output_w=columns.output, kernel_h=rows.kernel, kernel_w=columns.kernel),
+            **divisors(tiles_down=tiles_down, tiles_across=tiles_across),
+        },
+        why=f"{conv.group_out} output channels share each tap, of {conv.group_in} input channel(s)",
+    )
+    plan.steps.append(step)
+    return plan

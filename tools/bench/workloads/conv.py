@@ -1,0 +1,162 @@
+"""Convolutions beside PyTorch, which runs cuDNN or its own depthwise kernels."""
+
+import random
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+
+import torch
+from torch.nn import functional
+
+import singe_ptx as sp
+
+from ..workload import Case, Workload, assert_close, nbytes, poisoned, randn
+
+_TYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
+_TOLERANCE = {"f32": 2e-5, "f16": 2e-3, "bf16": 1.6e-2}
+
+
+def _conv2d_case(
+    type: str, shape: tuple[int, int, int, int], channels_out: int, taps: int, stride: int, groups: int, dilation: int
+) -> Case:
+    dtype, group_in = _TYPES[type], shape[1] // groups
+    padding = 0 if taps == stride else taps // 2 * dilation
+    images, bias = randn(*shape, dtype=dtype), randn(channels_out, dtype=dtype)
+    weight = randn(channels_out, group_in, taps, taps, dtype=dtype, scale=(group_in * taps**2) ** -0.5)
+    size = [(side + 2 * padding - (taps - 1) * dilation - 1) // stride + 1 for side in shape[2:]]
+    out = poisoned(shape[0], channels_out, *size, dtype=dtype)
+    steps = {"stride": stride, "padding": padding, "dilation": dilation}
+    scalars = {f"{name}_{side}": value for name, value in steps.items() for side in "hw"}
+
+    def peer(*arrays: torch.Tensor) -> torch.Tensor:
+        return functional.gelu(functional.conv2d(*arrays, **steps, groups=groups))
+
+    return Case(
+        [sp.Launcher(f"conv2d_bias_gelu_{type}").bind(out, images, weight, bias, **scalars)],
+        partial(peer, images, weight, bias),
+        lambda _: assert_close(out, _exact(peer, images, weight, bias), _TOLERANCE[type]),
+        nbytes(out, images, weight, bias),
+    )
+
+
+def _conv1d_case(
+    name: str, type: str, shape: tuple[int, int, int], channels_out: int, taps: int, stride: int, groups: int
+) -> Case:
+    dtype, group_in, padding = _TYPES[type], shape[1] // groups, (taps - 1) // 2
+    sequences = randn(*shape, dtype=dtype)
+    weight = randn(channels_out, group_in, taps, dtype=dtype, scale=(group_in * taps) ** -0.5)
+    out = poisoned(shape[0], channels_out, (shape[2] + 2 * padding - taps) // stride + 1, dtype=torch.float32)
+    peer = partial(functional.conv1d, stride=stride, padding=padding, groups=groups)
+    return Case(
+        [sp.Launcher(name).bind(out, sequences, weight, stride=stride, left_padding=padding)],
+        partial(peer, sequences, weight),
+        lambda _: assert_close(out, _exact(peer, sequences, weight), _TOLERANCE["f32"]),
+        nbytes(out, sequences, weight),
+    )
+
+
+def _prefill_case(type: str, shape: tuple[int, int, int], width: int) -> Case:
+    dtype, (_, channels, length) = _TYPES[type], shape
+    sequences, out = randn(*shape, dtype=dtype), poisoned(*shape, dtype=dtype)
+    weight, bias = randn(channels, width, dtype=dtype, scale=width**-0.5), randn(channels, dtype=dtype)
+
+    def peer(sequences: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
+        padded = functional.conv1d(sequences, weight[:, None], bias, padding=width - 1, groups=channels)
+        return functional.silu(padded[..., :length])
+
+    return Case(
+        [sp.Launcher(f"causal_conv1d_prefill_silu_{type}").bind(out, sequences, weight, bias)],
+        partial(peer, sequences, weight, bias),
+        lambda _: assert_close(out, _exact(peer, sequences, weight, bias), _TOLERANCE[type]),
+        nbytes(out, sequences, weight, bias),
+    )
+
+
+def _exact(function: Callable[..., torch.Tensor], *arrays: torch.Tensor) -> torch.Tensor:
+    with torch.backends.cudnn.flags(enabled=True, benchmark=False):  # searching for a float64 algorithm is slow
+        return function(*(array.double() for array in arrays))
+
+
+def _label(shape: tuple[int, ...], channels_out: int, taps: int, stride: int, groups: int, dilation: int = 1) -> str:
+    sizes = "x".join(map(str, shape))
+    is_depthwise = groups == shape[1] == channels_out
+    options = {"s": stride, "g": 1 if is_depthwise else groups, "d": dilation}
+    suffix = "".join(f" {letter}{value}" for letter, value in options.items() if value > 1)
+    return f"depthwise {sizes} k{taps}{suffix}" if is_depthwise else f"{sizes} to {channels_out} k{taps}{suffix}"
+
+
+def conv2d(
+    type: str,
+    shape: tuple[int, int, int, int],
+    channels_out: int,
+    taps: int,
+    stride: int = 1,
+    groups: int = 1,
+    dilation: int = 1,
+) -> Workload:
+    layer = shape, channels_out, taps, stride, groups, dilation
+    return Workload(
+        f"conv2d_bias_gelu_{type} {_label(*layer)}", "gelu(conv2d), NCHW", partial(_conv2d_case, type, *layer)
+    )
+
+
+def conv1d(
+    type: str, shape: tuple[int, int, int], channels_out: int, taps: int, stride: int = 1, groups: int = 1
+) -> Workload:
+    name, layer = (
+        f"conv1d_batched_{type}{'_f32' * (type != 'f32')}_k{taps}",
+        (shape, channels_out, taps, stride, groups),
+    )
+    peer = "conv1d, TF32 off" if type == "f32" else f"conv1d, {type} out"
+    return Workload(f"{name} {_label(*layer)}", peer, partial(_conv1d_case, name, type, *layer))
+
+
+def prefill(type: str, shape: tuple[int, int, int], width: int) -> Workload:
+    name = f"causal_conv1d_prefill_silu_{type} {'x'.join(map(str, shape))} k{width}"
+    return Workload(name, "silu(conv1d)", partial(_prefill_case, type, shape, width), against_copy=True)
+
+
+WORKLOADS = [
+    replace(conv2d("f16", (32, 256, 56, 56), 256, 3), floor=1.1, target=1.6),
+    replace(conv2d("f16", (32, 3, 224, 224), 64, 7, stride=2), floor=1.8, target=4),
+    replace(conv2d("f16", (32, 192, 56, 56), 192, 7, groups=192), floor=5, target=10),
+    replace(conv1d("bf16", (8, 1280, 3000), 1280, 3), floor=0.85, target=1.15),
+    replace(conv1d("f32", (8, 1280, 3000), 1280, 3), floor=0.85, target=1.15),
+    replace(prefill("bf16", (8, 4096, 4096), 4), floor=0.80, target=0.95),
+]
+
+
+def _sweep() -> Iterator[Workload]:
+    """Kinds of layer from vision, speech and state-space models, each at seeded random sizes."""
+    pick = random.Random(0).choice
+    for type in ("f16", "bf16", "f32") * 2:
+
+        def feature_maps() -> tuple[int, int, int, int]:
+            channels, sides = pick([(64, (56, 75)), (128, (28, 40)), (256, (14, 19)), (320, (32, 64)), (512, (7, 10))])
+            side = pick(sides)
+            return pick((1, 2, 8, 16)), channels, side, side
+
+        shape = feature_maps()
+        yield conv2d(type, shape, shape[1] * pick((1, 2)), 3, pick((1, 1, 2)))
+        shape = feature_maps()
+        yield conv2d(type, shape, pick((shape[1] // 2, shape[1] * 4)), 1)
+        shape = feature_maps()
+        yield conv2d(type, shape, shape[1], *pick([(3, 1, shape[1]), (5, 2, shape[1]), (7, 1, shape[1]), (3, 1, 32)]))
+        side, (channels, taps, stride) = (
+            pick((224, 299, 336)),
+            pick([(32, 3, 2), (64, 7, 2), (96, 4, 4), (768, 14, 14)]),
+        )
+        yield conv2d(type, (pick((1, 8, 16)), 3, side, side), channels, taps, stride)
+        channels = pick((80, 192, 384, 512, 1024))
+        shape1d = pick((1, 4, 8)), channels, pick((250, 749, 1500, 2048))
+        yield conv1d(type, shape1d, pick((256, 512, 768)), pick((1, 2, 3, 5)), pick((1, 1, 2)))
+        yield replace(
+            prefill(type, (pick((1, 4)), pick((1536, 5120)), pick((77, 511, 2048))), pick((2, 3, 4))),
+            against_copy=False,
+        )
+    yield conv2d("f16", (8, 256, 33, 33), 256, 3, groups=256, dilation=6)
+    yield conv2d("f16", (1, 128, 256, 256), 3, 3)
+    yield conv1d("bf16", (8, 512, 1500), 512, 5, groups=512)
+
+
+SWEEP = list(_sweep())
