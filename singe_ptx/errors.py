@@ -12,6 +12,8 @@ class ArgumentError(SingeError, ValueError):
 class CompileError(SingeError):
     """PTX could not be read or loaded. `log` is the JIT's text; `file`, `line` and `column` place the first error."""
 
+    offset = 0  # of that place in the text that was read, which for a template is its expansion
+
     def __init__(
         self, reason: str, file: str | None = None, line: int | None = None, column: int | None = None, log: str = ""
     ) -> None:
@@ -22,6 +24,10 @@ class CompileError(SingeError):
 
 class DeviceError(SingeError):
     """The driver, or the emulator, reported a failure."""
+
+
+class ArchitectureError(CompileError, DeviceError):
+    """PTX needs more than its target or the emulated GPU has: a fault of the text and a limit of the device alike."""
 
 
 class LaunchLimitError(ArgumentError, DeviceError):

@@ -1,4 +1,4 @@
-"""Expands the variants that the planners can choose, and assembles each for the architectures it can be chosen on."""
+"""Expands the variants that planners can choose, lints them, and assembles each for the GPUs it may run on."""
 
 import argparse
 import fnmatch
@@ -12,21 +12,20 @@ if not __package__:  # run as a script
     sys.path.insert(0, str(Path(__file__).parent.parent))
 
 from singe_ptx.devices.protocol import ParameterBlock
-from singe_ptx.devices.traits import ARCHITECTURES, Traits
+from singe_ptx.devices.traits import ARCHITECTURES, TIERS, Traits
 from singe_ptx.errors import SingeError
-from singe_ptx.kernels import registry, strided_copy
+from singe_ptx.kernels import registry
 from singe_ptx.kernels.plan import Late, Pointer, Step, TensorMap
-from singe_ptx.kernels.variants import SAMPLE_SM_COUNT, covering, distinct, sample_steps
+from singe_ptx.kernels.variants import SAMPLE_SM_COUNT, all_steps, covering, distinct, sample_steps
+from singe_ptx.lint.linter import assemble_source, lint_source
 from singe_ptx.source import ptxas
 from singe_ptx.source.syntax import Variable
 
 
 def steps_for(arch: int, patterns: list[str]) -> list[Step]:
     kernels = [kernel for name, kernel in registry.kernels().items() if any(fnmatch.fnmatch(name, p) for p in patterns)]
-    steps = [step for kernel in kernels for step in sample_steps(kernel, arch)]
-    if patterns == ["*"]:
-        steps += strided_copy.sample_steps(Traits.of(arch, SAMPLE_SM_COUNT))
-    return covering(distinct(steps))
+    steps = (step for kernel in kernels for step in sample_steps(kernel, arch))
+    return covering(distinct(all_steps(arch) if patterns == ["*"] else steps))
 
 
 def argument_faults(step: Step) -> Iterator[str]:
@@ -59,11 +58,9 @@ def faults_of(step: Step, arch: int) -> tuple[list[str], str]:
     try:
         source, entry = step.variant.code()
         faults = list(argument_faults(step))
-        assembly = ptxas.assemble(source, f"sm_{arch}a" if ptxas.own_arch(source).endswith("a") else f"sm_{arch}")
+        assembly = assemble_source(source, f"sm_{arch}a" if ptxas.own_arch(source).endswith("a") else f"sm_{arch}")
         # Warnings count too: a serialised wgmma and an ignored setmaxnreg are reported as no more than that.
-        for message in assembly.messages:
-            place = "{}:{}: ".format(*source.origin(message.line)) if message.line else ""
-            faults.append(place + message.text)
+        faults += map(str, assembly.findings + (lint_source(source) if arch in TIERS else []))
         for used in assembly.resources:
             if used.spill_bytes or used.stack_bytes:
                 faults.append(f"{used.spill_bytes} bytes of spills, and {used.stack_bytes} of stack")

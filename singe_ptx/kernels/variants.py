@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from itertools import combinations_with_replacement
 
 from ..devices.traits import Traits
+from . import registry, strided_copy
 from .call import Call
 from .plan import Step, Variant
 from .signature import Kernel
@@ -16,6 +17,13 @@ def sample_steps(kernel: Kernel, arch: int) -> Iterator[Step]:
     traits = Traits.of(arch, SAMPLE_SM_COUNT)
     for sample in kernel.samples():
         yield from kernel.plan(Call(kernel, sample).describe(), traits).steps
+
+
+def all_steps(arch: int) -> Iterator[Step]:
+    """Those of every kernel, and of the copy behind `DeviceArray`."""
+    for kernel in registry.kernels().values():
+        yield from sample_steps(kernel, arch)
+    yield from strided_copy.sample_steps(Traits.of(arch, SAMPLE_SM_COUNT))
 
 
 def distinct(steps: Iterable[Step]) -> list[Step]:

@@ -36,6 +36,10 @@ class Resources(NamedTuple):
     stack_bytes: int
     spill_bytes: int
 
+    def __str__(self) -> str:
+        memory = f"{self.shared_bytes} bytes of static shared memory, {self.stack_bytes} of stack"
+        return f"{self.registers} registers, {memory}, {self.spill_bytes} of spills"
+
 
 @dataclass(frozen=True)
 class Assembly:

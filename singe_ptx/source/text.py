@@ -49,6 +49,12 @@ class Source:
         """The line of `text` that holds the character at `offset`, from 1."""
         return bisect_right(self._line_starts, offset)
 
+    def offset_of(self, number: int) -> int:
+        """Of the first character that is not blank on line `number` of `text`."""
+        number = min(max(number, 1), len(self._line_starts))
+        line = self.line_text(number)
+        return self._line_starts[number - 1] + len(line) - len(line.lstrip())
+
     def line_text(self, number: int) -> str:
         start = self._line_starts[number - 1]
         end = self.text.find("\n", start)
@@ -63,7 +69,9 @@ class Source:
         return Position(*self.origin(number), offset - self._line_starts[number - 1] + 1)
 
     def error(self, offset: int, reason: str) -> CompileError:
-        return CompileError(reason, *self.position(offset))
+        error = CompileError(reason, *self.position(offset))
+        error.offset = offset
+        return error
 
     def foreign_characters(self) -> list[tuple[int, str]]:
         """Offset and description of each line's first character that the driver refuses, comments included."""

@@ -135,7 +135,7 @@ class Linked:
             elif isinstance(item, Block):
                 self._flatten(item, scope, frame)
             elif isinstance(item, Variable):
-                if outer.find(item.name):  # the statements so far must still see the outer one
+                if outer.hidden_by(item):  # the statements so far must still see the outer one
                     scope = Scope(scope)
                 scope.declare(item)
                 self._place(item, frame)

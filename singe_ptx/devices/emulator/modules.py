@@ -1,34 +1,36 @@
 """A loaded module: its checks, its variables in global memory, and its entries."""
 
-import re
-from collections.abc import Iterator
 from functools import cache
 from math import prod
 
 import numpy as np
 
-from ...errors import DeviceError
+from ...errors import ArchitectureError, DeviceError
+from ...source import checks
+from ...source.checks.forms import Target
+from ...source.checks.header import Header
+from ...source.checks.instructions import lacking
+from ...source.checks.resolving import Resolver
 from ...source.parser import parse
-from ...source.syntax import Block, Constant, Displaced, Name, Operand, Variable, Vector
+from ...source.syntax import Constant, Displaced, Name, Operand, Variable, Vector
 from ...source.text import Source
 from ..traits import Traits
 from .decoding import constant_bits
 from .linking import Linked, Symbol
 from .memory import GlobalMemory
 
-NEWEST_VERSION = (9, 0)
-
 
 class LoadedModule:
     def __init__(self, memory: GlobalMemory, source: Source) -> None:
         source.require_ascii()
         self._module = module = parse(source)
-        version = module.directive("version")
-        if version and tuple(map(int, version.arguments[0].split("."))) > NEWEST_VERSION:
-            newest = "{}.{}".format(*NEWEST_VERSION)
-            raise source.error(version.at, f"unsupported .version {version.arguments[0]}; the highest is {newest}")
-        bodies = [function.body for function in module.functions if function.body]
-        declared = [*module.variables, *(variable for body in bodies for variable in _variables_in(body))]
+        bodies, problems = checks.check(module)
+        for problem in problems:
+            if problem.code == "E104":
+                raise ArchitectureError(problem.message, *source.position(problem.at))
+            if problem.message != ".address_size is missing":  # which a driver lets pass
+                raise source.error(problem.at, problem.message)
+        declared = [*module.variables, *(variable for body in bodies for variable in body.variables)]
         self._globals = {
             variable: Symbol("global", memory.allocate(variable.nbytes), variable)
             for variable in declared
@@ -44,13 +46,18 @@ class LoadedModule:
         self.entry = cache(self._link)
 
     def require_architecture(self, traits: Traits) -> None:
-        target = self._module.directive("target")
-        match = re.fullmatch(r"(?:sm|compute)_([0-9]+)([af]?)", target.arguments[0]) if target else None
-        if target and match and (int(match[1]) > traits.arch or (match[2] and int(match[1]) != traits.arch)):
-            place = self._module.source.position(target.at)
-            raise DeviceError(
-                f"{place}: .target {match[0]} does not run on sm_{traits.arch}, which the emulator poses as"
-            )
+        """Names the first instruction that the posed architecture lacks, or else the target."""
+        module, (version, target) = self._module, Header.of(self._module)
+        directive = module.directive("target")
+        assert version and target and directive
+        if target.arch == traits.arch or (target.arch < traits.arch and not target.suffix):
+            return
+        steps = (step for body in Resolver(module).bodies for step in body.steps)
+        lacks = (
+            (step.instruction.at, lacking(step, version, Target(traits.arch, "a" * traits.has_wgmma))) for step in steps
+        )
+        at, reason = next((lack for lack in lacks if lack[1]), (directive.at, f"the module is for {target}"))
+        raise ArchitectureError(f"{reason}, and the emulator poses as sm_{traits.arch}", *module.source.position(at))
 
     def _link(self, name: str) -> Linked:
         entry = next(entry for entry in self._module.entries if entry.name == name)
@@ -71,11 +78,3 @@ class LoadedModule:
         else:
             place = self._module.source.position(value.at)
             raise DeviceError(f"{place}: the emulator does not support this initializer of {variable.name}")
-
-
-def _variables_in(block: Block) -> Iterator[Variable]:
-    for item in block.statements:
-        if isinstance(item, Variable):
-            yield item
-        elif isinstance(item, Block):
-            yield from _variables_in(item)

@@ -1,0 +1,57 @@
+"""`singe-ptx lint`."""
+
+import argparse
+import re
+import sys
+from typing import Any
+
+from ..errors import ArgumentError, SingeError
+from ..source import ptxas
+
+
+def add_commands(commands: Any) -> None:
+    parser = commands.add_parser("lint", help="check PTX files, with no GPU and no CUDA toolkit")
+    parser.add_argument("paths", nargs="+", metavar="PATH", help="files, folders, or - for standard input")
+    parser.add_argument("--select", action="append", metavar="RULES", help="only these codes or prefixes, such as E,W1")
+    parser.add_argument("--ignore", action="append", metavar="RULES", default=[], help="not these")
+    parser.add_argument("--format", choices=("text", "json", "github"), default="text")
+    parser.add_argument("--strict", action="store_true", help="exit with 1 on warnings too")
+    parser.add_argument(
+        "--ptxas", action="store_true", help="also assemble, and report registers, shared memory and spills"
+    )
+    parser.add_argument("--arch", help="what --ptxas assembles for, such as sm_90a (default: the file's own target)")
+    parser.set_defaults(run=_run)
+
+
+def _check_assembler(options: argparse.Namespace) -> None:
+    if options.arch is not None and not (options.ptxas and re.fullmatch(r"sm_[0-9]{2,3}[af]?", options.arch)):
+        raise ArgumentError(f"--arch: expected a name such as sm_90a, together with --ptxas; got {options.arch!r}")
+    try:
+        if options.ptxas:
+            ptxas.executable()
+    except SingeError as error:
+        raise ArgumentError(f"--ptxas: {error}") from None
+
+
+def _run(options: argparse.Namespace) -> int:
+    from ..lint.files import reports
+    from ..lint.output import FORMATS, printable
+    from ..lint.rules import codes_of
+
+    codes = codes_of(options.select or ["ALL"], "--select") - codes_of(options.ignore, "--ignore")
+    _check_assembler(options)
+    every = list(reports(options.paths, options.ptxas, options.arch))
+    findings = list({each.key: each for report in every for each in report.findings if each.code in codes}.values())
+    if output := FORMATS[options.format](findings):
+        encoding = sys.stdout.encoding or "utf-8"
+        print(output.encode(encoding, "backslashreplace").decode(encoding))
+
+    notes = sys.stdout if options.format == "text" else sys.stderr
+    for report in every:
+        for assembly in report.assemblies:
+            for used in assembly.resources:
+                print(printable(f"{report.file}: {used.entry} on {assembly.arch}: {used}"), file=notes)
+    errors = sum(finding.is_error for finding in findings)
+    if options.format == "text":
+        print(f"{len(every)} file(s) checked: {errors} error(s), {len(findings) - errors} warning(s)")
+    return int(bool(errors or (findings and options.strict)))

@@ -1,0 +1,54 @@
+"""Linting files and folders."""
+
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from ..errors import CompileError
+from ..source import text
+from ..source.templates import PTX_ROOT
+from .findings import Finding
+from .linter import Assembled, assemble_source, lint_source
+from .own_kernels import sources_using
+
+STANDARD_INPUT = "-"
+
+
+class Report(NamedTuple):
+    file: str
+    findings: list[Finding]
+    assemblies: list[Assembled]
+
+
+def reports(paths: Iterable[str | os.PathLike[str]], ptxas: bool = False, arch: str | None = None) -> Iterator[Report]:
+    """One for each file, with a folder standing for all the .ptx files below it."""
+    for name in dict.fromkeys(each for path in paths for each in _files(os.fspath(path))):
+        try:
+            sources = _sources(name)
+        except CompileError as error:
+            yield Report(name, [Finding(error.file or name, 1, 1, "E001", error.reason)], [])
+            continue
+        findings = [finding for source in sources for finding in lint_source(source)]
+        assemblies = [assemble_source(source, arch) for source in sources] if ptxas else []
+        findings += (finding for assembly in assemblies for finding in assembly.findings)
+        yield Report(name, sorted({finding.key: finding for finding in findings}.values()), assemblies)
+
+
+def _files(name: str) -> list[str]:
+    if name == STANDARD_INPUT or not os.path.isdir(name):
+        return [name]
+    found: list[str] = []
+    for folder, inner, files in os.walk(name):
+        inner[:] = [each for each in inner if not each.startswith(".")]
+        found += (str(Path(folder, file)) for file in files if file.lower().endswith(".ptx"))
+    return sorted(found)
+
+
+def _sources(name: str) -> list[text.Source]:
+    if name == STANDARD_INPUT:
+        return [text.from_bytes(sys.stdin.buffer.read(text.MAX_BYTES + 1), "<stdin>")]
+    if os.path.isfile(name) and Path(name).resolve().is_relative_to(PTX_ROOT.resolve()):
+        return sources_using(Path(name).resolve().relative_to(PTX_ROOT.resolve()).as_posix())
+    return [text.from_file(Path(name))]
