@@ -42,12 +42,13 @@ def plan_convolution(conv: Convolution, traits: Traits) -> Plan:
 def plan_prefill(conv: Convolution, traits: Traits) -> Plan:
     length, lanes, count = conv.width.input, 16 // conv.input.itemsize, conv.output_count
     is_flat = length == conv.width.output and not (count % lanes or conv.input.misalignment or conv.out.misalignment)
-    if not (is_flat and conv.taps in _PREFILL_WIDTHS and lanes <= length < SMALL and 0 < count // length < SMALL):
+    if not (is_flat and conv.taps in _PREFILL_WIDTHS and lanes <= length < SMALL // 2 and 0 < count // length < SMALL):
         return plan_convolution(conv, traits)
     variant = Variant.of("conv/causal_prefill.ptx", traits, T=conv.dtype, WIDTH=conv.taps, UNROLL=_PREFILL_UNROLL)
     arguments = {
         **_pointers("out", "input", "weight", "bias"),
         "count": count,
+        "reciprocal": 2**64 // length,
         **divisors(length=length, channels=conv.groups),
     }
     grid = cdiv(count, _THREADS * _PREFILL_UNROLL * lanes)
