@@ -7,6 +7,7 @@ from .formats import BITS, table_bytes, weights_per_element
 from .problem import Linear
 
 _ROWS = 4  # that a warp takes at a time
+_REGISTERS = 128
 _MAX_WARPS = 16
 _WARPS = 8  # in a block, unless the reduction calls for more
 _WARPS_PER_SM = 16
@@ -43,6 +44,7 @@ def fma_step(linear: Linear, traits: Traits, why: str) -> Step:
         ROWS=rows,
         RUNS=runs,
         RUN=run,
+        REGISTERS=_REGISTERS,
         INPUT_PIECE=run if is_wide and linear.input.has_aligned_rows else 1,
     )
     arguments = product_arguments(linear) | strided("matrix", weights.matrix) | strided("input", linear.input)

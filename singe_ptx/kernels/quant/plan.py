@@ -60,10 +60,9 @@ def _tensor_core_obstacle(linear: Linear, traits: Traits) -> str:
         return "the reduction is empty"
     if linear.tokens <= _MAX_FMA_TOKENS:
         return "f32 arithmetic keeps up with memory for so few tokens"
-    is_exact = linear.weights.format == linear.input.dtype
-    if linear.output.dtype == "f32" and not linear.may_round:
-        if not is_exact or linear.reduction > _MAX_TRUNCATING_REDUCTION:
-            return "the tensor cores would miss the tolerance of an f32 result"
+    is_precise = linear.weights.format == linear.input.dtype and linear.reduction <= _MAX_TRUNCATING_REDUCTION
+    if linear.output.dtype == "f32" and not linear.may_round and not is_precise:
+        return "the tensor cores would miss the tolerance of an f32 result"
     if not _shares_a_type(linear, traits):
         if traits.arch < 80:
             return f"sm_{traits.arch} has tensor cores for f16 only"
