@@ -36,7 +36,7 @@ def quantisation_samples(format: str) -> Iterator[Sample]:
         yield {"input": Layout.compact(dtype, rows, reduction)} | _stored(format, "output", dtype, rows, reduction)
 
 
-def _product(format: str | None, sizes: tuple[int, int, int], weights: str, source: str, result: str) -> Sample:
+def product_sample(format: str | None, sizes: tuple[int, int, int], weights: str, source: str, result: str) -> Sample:
     tokens, rows, reduction = sizes
     plain = {"matrix": Layout.compact(weights, rows, reduction)}
     arrays = {"input": Layout.compact(source, tokens, reduction), "output": Layout.compact(result, tokens, rows)}
@@ -45,15 +45,15 @@ def _product(format: str | None, sizes: tuple[int, int, int], weights: str, sour
 
 def product_samples(format: str | None, many_tokens: bool) -> Iterator[Sample]:
     for sizes, dtype in zip(_MANY_TOKENS if many_tokens else _FEW_TOKENS, cycle(HALF)):
-        yield _product(format, sizes, dtype, dtype, dtype)
+        yield product_sample(format, sizes, dtype, dtype, dtype)
     if many_tokens:
-        yield _product(format, (64, 1024, 1002), "f16", "f16", "f16")
-        yield _product(format, (64, 1024, 1024), "bf16", "f32", "f32")
+        yield product_sample(format, (64, 1024, 1002), "f16", "f16", "f16")
+        yield product_sample(format, (64, 1024, 1024), "bf16", "f32", "f32")
     else:
-        yield _product(format, (3, 1024, 1024), "f16", "f32", "f32")
+        yield product_sample(format, (3, 1024, 1024), "f16", "f32", "f32")
     if not format:
         for act, dtype in zip(ACTIVATIONS, cycle(FLOAT)):
-            sample = _product(format, (8 if many_tokens else 1, 256, 4096), "f16", "f16", dtype)
+            sample = product_sample(format, (8 if many_tokens else 1, 256, 4096), "f16", "f16", dtype)
             yield sample | {"act": act, "bias": Layout.compact(dtype, 256)}
 
 
