@@ -1,0 +1,1 @@
+"""Products whose sizes or rows are chosen on the device, and the sort and quantiser that feed them."""

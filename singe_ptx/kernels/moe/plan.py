@@ -1,0 +1,181 @@
+"""Chooses the kernel for a routed product."""
+
+from typing import NamedTuple
+
+from ...devices.traits import Traits
+from ...dtypes import HALF
+from ..gemm.tma import is_within_tma_limits, tensor_map
+from ..plan import Argument, Plan, Pointer, Step, Variant, cdiv
+from .operands import straightened
+from .problem import Groups, RoutedProduct, Scales
+from .segments import Table, add_table, busy_segments, typical_rows
+
+_TILE = 128  # both sides of a tile in the kernels without TMA
+_MMA_STAGE_BYTES = 32 * 1024
+_SCALE_SQUARE = 128
+_BARRIER_AND_NOTE_BYTES = 32
+
+
+class Tiling(NamedTuple):
+    """Of a Hopper kernel. A cluster's blocks lie on top of each other."""
+
+    height: int
+    width: int
+    stages: int
+    cluster: int = 1
+
+
+def plan_routed(product: RoutedProduct, traits: Traits) -> Plan:
+    plan = Plan()
+    if product.is_empty:
+        return plan
+    dtype = product.lhs.dtype
+    has_mma = dtype == "f16" or (dtype == "bf16" and traits.arch >= 80)
+    obstacle = _type_obstacle(product, traits)
+    product = straightened(plan, product, traits, aligns=has_mma or not obstacle)
+    obstacle = obstacle or _layout_obstacle(product)
+    if not obstacle:
+        _add_hopper(plan, product, traits)
+    elif has_mma and not product.lhs.transposed:
+        _add_mma(plan, product, traits, obstacle)
+    else:
+        _add_fma(plan, product, traits, obstacle)
+    return plan
+
+
+def _type_obstacle(product: RoutedProduct, traits: Traits) -> str:
+    if product.lhs.dtype == "f32":
+        return "f32 operands keep all their bits"
+    if not traits.has_wgmma:
+        return f"sm_{traits.arch} has no wgmma"
+    if scales := product.scales:
+        sides = (scales.group_n, product.columns), (scales.group_k, product.reduction)
+        if any(group % _SCALE_SQUARE and group < length for group, length in sides):
+            return f"the blocks that share a scale are not multiples of {_SCALE_SQUARE}"
+    return ""
+
+
+def _layout_obstacle(product: RoutedProduct) -> str:
+    if isinstance(product.segments, Groups):
+        return "the groups' layouts are on the device, where TMA cannot follow them"
+    if not product.reduction:
+        return "the reduction is empty"
+    if product.lhs.transposed:
+        return "a transposed copy of lhs would be too large"
+    for matrix in (product.lhs, product.rhs):
+        if not matrix.has_aligned_rows:
+            return f"the rows of {matrix.name} are not aligned to 16 bytes"
+        is_broadcast = any(not stride for _, stride in matrix.layout.axes)
+        if is_broadcast or not is_within_tma_limits(matrix) or matrix.row_bytes >= 2**32:
+            return f"TMA cannot describe the layout of {matrix.name}"
+    if product.lhs.dtype in HALF and not product.out.has_whole_chunks:
+        return "the rows of out are not whole, aligned pieces of 16 bytes"
+    return ""
+
+
+def _tiles(product: RoutedProduct, height: int, width: int) -> int:
+    """How many there are if the rows are spread evenly."""
+    return busy_segments(product) * cdiv(typical_rows(product), height) * cdiv(product.columns, width)
+
+
+def choose_tiling(product: RoutedProduct, traits: Traits) -> Tiling:
+    rows = typical_rows(product)
+    if product.scales:
+        if rows <= 64 or _tiles(product, 128, 256) < traits.sm_count:
+            return Tiling(128, 128, 7)
+        return Tiling(128, 256, 4, 2 if rows >= 1024 else 1)
+    if rows <= 32:
+        return Tiling(64, 128, 9)
+    if product.columns <= 128 or _tiles(product, 160, 256) < traits.sm_count:
+        return Tiling(128, 128, 6)
+    return Tiling(160, 256, 4, 2 if rows > 160 else 1)
+
+
+def _routing_arguments(product: RoutedProduct, table: Table) -> dict[str, Argument]:
+    """With those for the output and the scales, which every kernel takes alike."""
+    routing = product.routing
+    return {
+        "segments": table.segments,
+        "indices": Pointer(routing.indices) if routing.indices else 0,
+        "index_limit": routing.index_limit,
+        "top_k": routing.top_k,
+        "scatters": int(routing.scatters),
+        "factors": Pointer(routing.factors) if routing.factors else 0,
+        "out": product.out.pointer,
+        "out_stride": product.out.row_bytes,
+        "reduction": product.reduction,
+        **(_scale_arguments(product.scales) if product.scales else {}),
+    }
+
+
+def _scale_arguments(scales: Scales) -> dict[str, Argument]:
+    return {
+        "lhs_scales": scales.lhs.pointer,
+        "lhs_scale_stride": scales.lhs.row_bytes,
+        "rhs_scales": scales.rhs.pointer,
+        "rhs_scale_stride": scales.rhs.row_bytes,
+        "expert_scale_stride": scales.rhs.batch_bytes,
+        "group_n": scales.group_n,
+        "group_k": scales.group_k,
+    }
+
+
+def _operand_arguments(product: RoutedProduct, table: Table) -> dict[str, Argument]:
+    lhs = product.lhs
+    return _routing_arguments(product, table) | {
+        "lhs": lhs.pointer,
+        "lhs_stride": lhs.layout.itemsize if lhs.transposed else lhs.row_bytes,
+        "rhs": product.rhs.pointer,
+        "rhs_stride": product.rhs.row_bytes,
+        "expert_stride": product.rhs.batch_bytes,
+        "layouts": table.layouts,
+    }
+
+
+def _add_hopper(plan: Plan, product: RoutedProduct, traits: Traits) -> None:
+    height, width, stages, cluster = choose_tiling(product, traits)
+    table = add_table(plan, product, traits, height * cluster, width)
+    lhs, gathers, depth = product.lhs, product.routing.top_k > 0, 128 // product.lhs.layout.itemsize
+    arguments = _routing_arguments(product, table)
+    arguments |= {"rhs_map": tensor_map(product.rhs, (depth, 64)), "columns": product.columns}
+    if gathers:
+        arguments |= {"lhs": lhs.pointer, "lhs_stride": lhs.row_bytes}
+    else:
+        arguments["lhs_map"] = tensor_map(lhs, (depth, 32))
+    constants = {"GATHER": int(gathers), "WIDTH": width, "STAGES": stages, "CLUSTER": cluster}
+    shared_bytes = stages * ((height + width) * 128 + _BARRIER_AND_NOTE_BYTES)
+    if product.scales:
+        variant = Variant.of("moe/scaled_wgmma.ptx", traits, OUT=product.out.dtype, **constants)
+    else:
+        k_major = int(product.rhs.transposed)
+        variant = Variant.of(
+            "moe/routed_wgmma.ptx", traits, T=lhs.dtype, RHS_K_MAJOR=k_major, HEIGHT=height, **constants
+        )
+        shared_bytes += 4 * 16 * (width + 16)  # the epilogue's buffers
+    why = f"Hopper, with operands that TMA can reach, and about {typical_rows(product)} rows to a segment"
+    grid = cluster * min(traits.sm_count // cluster, table.most_tiles)
+    plan.steps.append(Step(variant, grid, 384, arguments, why, shared_bytes))
+
+
+def _add_mma(plan: Plan, product: RoutedProduct, traits: Traits, why: str) -> None:
+    table = add_table(plan, product, traits, _TILE, _TILE)
+    stages = 3 if traits.shared_bytes >= 3 * _MMA_STAGE_BYTES else 2
+    variant = Variant.of(
+        "moe/routed_mma.ptx",
+        traits,
+        T=product.lhs.dtype,
+        RHS_K_MAJOR=int(product.rhs.transposed),
+        STAGES=stages,
+        WGMMA=int(traits.has_wgmma),
+    )
+    grid = min(2 * traits.sm_count, table.most_tiles)
+    plan.steps.append(Step(variant, grid, 256, _operand_arguments(product, table), why, stages * _MMA_STAGE_BYTES))
+
+
+def _add_fma(plan: Plan, product: RoutedProduct, traits: Traits, why: str) -> None:
+    table, lhs = add_table(plan, product, traits, _TILE, _TILE), product.lhs
+    k_major = int(product.rhs.transposed)
+    variant = Variant.of("moe/routed_fma.ptx", traits, T=lhs.dtype, OUT=product.out.dtype, RHS_K_MAJOR=k_major)
+    arguments = _operand_arguments(product, table)
+    arguments["lhs_step"] = lhs.row_bytes if lhs.transposed else lhs.layout.itemsize
+    plan.steps.append(Step(variant, min(2 * traits.sm_count, table.most_tiles), 256, arguments, why))

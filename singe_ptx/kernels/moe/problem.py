@@ -1,0 +1,87 @@
+"""What a call of a ragged, grouped or mixture-of-experts product asks for."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ..gemm.inference import Stored
+
+MAX_SIZE = 2**31 - 1024  # of a row count, a length or a table: kernels count in 32 bits, and tiles overhang
+
+
+@dataclass(frozen=True)
+class Ragged:
+    """`count` segments from row_indptr, inside the first `positions` rows."""
+
+    count: int
+    positions: int
+    max_rows: int
+
+
+@dataclass(frozen=True)
+class Sorted:
+    """`count` experts share `positions` rows, as m_sizes says."""
+
+    count: int
+    positions: int
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """`slots` in blocks, each of one of `count` experts. `positions` of them are expected to be live."""
+
+    count: int
+    positions: int
+    slots: int
+    block_size: int
+
+
+@dataclass(frozen=True)
+class Groups:
+    """`count` products, whose sizes and offsets in the three buffers come from arrays."""
+
+    count: int
+    max_rows: int
+    positions: int  # the rows of them all, at most
+
+
+class Routing(NamedTuple):
+    """From a position in a segment to its rows, as ptx/moe/parts/routing.ptx describes."""
+
+    indices: str | None = None
+    index_limit: int = 2**31
+    top_k: int = 0  # 0 where the position is the source row
+    scatters: bool = False
+    factors: str | None = None
+
+
+IN_ORDER = Routing()
+
+
+class Scales(NamedTuple):
+    lhs: Stored
+    rhs: Stored
+    group_n: int
+    group_k: int
+
+
+@dataclass(frozen=True)
+class RoutedProduct:
+    """out[target] = factor * lhs[source] @ rhs[expert] for each position of each segment.
+
+    Each array has the stored shape of all that index data may choose from it. Those of groups are one row each, and
+    `columns` and `reduction` are then the largest that a group may have.
+    """
+
+    segments: Ragged | Sorted | Blocks | Groups
+    columns: int
+    reduction: int
+    out: Stored
+    lhs: Stored
+    rhs: Stored
+    routing: Routing = IN_ORDER
+    scales: Scales | None = None
+
+    @property
+    def is_empty(self) -> bool:
+        counts = self.segments.count, self.segments.positions, self.routing.index_limit
+        return not (all(counts) and self.columns and self.out.layout.size)

@@ -1,0 +1,78 @@
+"""The first step of a routed product: the table of segments that ptx/moe/parts/segments.ptx describes."""
+
+from typing import NamedTuple
+
+from ...devices.traits import MAX_BLOCK_THREADS, Traits
+from ..plan import Argument, Plan, Pointer, Step, Variant, cdiv, round_up
+from .contracts import GROUP_ARRAYS
+from .problem import Blocks, Groups, Ragged, RoutedProduct, Sorted
+
+_RECORD_BYTES = 32
+_CLOSING_RECORDS = 33
+_LAYOUT_BYTES = 32
+_THREADS_PER_RUN = 8
+
+
+class Table(NamedTuple):
+    segments: Pointer
+    layouts: Pointer | int  # null unless each segment has a layout of its own
+    most_tiles: int
+
+
+def _most_records(product: RoutedProduct) -> int:
+    segments = product.segments
+    return cdiv(segments.slots, segments.block_size) if isinstance(segments, Blocks) else segments.count
+
+
+def busy_segments(product: RoutedProduct) -> int:
+    """How many segments have rows, if the rows are spread evenly."""
+    return min(product.segments.count, product.segments.positions, _most_records(product))
+
+
+def typical_rows(product: RoutedProduct) -> int:
+    segments = product.segments
+    rows = cdiv(segments.positions, busy_segments(product))
+    return min(rows, segments.max_rows) if isinstance(segments, Ragged) else rows
+
+
+def add_table(plan: Plan, product: RoutedProduct, traits: Traits, tile_height: int, tile_width: int) -> Table:
+    records, threads = _most_records(product), 0
+    table = plan.reserve((records + _CLOSING_RECORDS) * _RECORD_BYTES)
+    layouts: Pointer | int = 0
+    arguments: dict[str, Argument]
+    match segments := product.segments:
+        case Ragged(count, positions, max_rows):
+            source, arrays = "indptr", ["row_indptr"]
+            arguments = {"count": count, "max_rows": max_rows, "row_limit": positions, "columns": product.columns}
+        case Sorted(count, positions):
+            source, arrays = "sizes", ["m_sizes"]
+            arguments = {"count": count, "row_limit": positions, "columns": product.columns}
+        case Blocks():
+            source, arrays = "blocks", ["sorted_token_ids", "expert_ids", "num_tokens_post_pad"]
+            threads = _THREADS_PER_RUN * busy_segments(product)
+            arguments = {
+                "slot_limit": segments.slots,
+                "block_size": segments.block_size,
+                "expert_limit": segments.count,
+                "index_limit": product.routing.index_limit,
+                "columns": product.columns,
+            }
+        case Groups():
+            source, arrays = "groups", list(GROUP_ARRAYS)
+            layouts = plan.reserve(records * _LAYOUT_BYTES)
+            arguments = {
+                "count": segments.count,
+                "max_rows": segments.max_rows,
+                "max_columns": product.columns,
+                "max_reduction": product.reduction,
+                "transpose_rhs": int(product.rhs.transposed),
+                "layouts": layouts,
+                **{f"{each.name}_span": each.layout.size for each in (product.out, product.lhs, product.rhs)},
+            }
+    arguments |= {name: Pointer(name) for name in arrays}
+    arguments |= {"segments": table, "tile_height": tile_height, "tile_width": tile_width}
+    block = min(MAX_BLOCK_THREADS, round_up(max(records + _CLOSING_RECORDS, threads), 32))
+    variant = Variant.of(f"moe/segments_of_{source}.ptx", traits)
+    plan.steps.append(Step(variant, 1, block, arguments, "the segments' sizes are on the device"))
+    rows = segments.slots if isinstance(segments, Blocks) else segments.positions
+    return Table(table, layouts, (rows // tile_height + min(records, rows)) * cdiv(product.columns, tile_width))
