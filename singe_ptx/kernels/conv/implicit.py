@@ -220,7 +220,6 @@ def plan_gather(conv: Convolution, traits: Traits) -> Plan | None:
             **arguments.images(conv),
             **_patch_arguments(conv),
             **geometry(conv, "input", "stride", "dilation", "first"),
-            "itemsize": conv.input.itemsize,
             "pixels": pixels,
             "reduction": conv.reduction,
             "weight_pitch": weights.pitch,
