@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from ...devices.traits import Traits
 from ..gemm.tma import tensor_map
-from ..plan import Step, Variant, cdiv, round_up
+from ..plan import Argument, Step, Variant, cdiv, round_up
 from .arguments import product_arguments, product_constants
 from .formats import BITS, table_bytes
 from .problem import Linear
@@ -66,7 +66,8 @@ def wgmma_step(linear: Linear, traits: Traits, why: str) -> Step:
         SPLITS=splits,
     )
     span = min(128, row_bytes)
-    arguments = product_arguments(linear) | {
+    arguments: dict[str, Argument] = {
+        **product_arguments(linear),
         "matrix_map": tensor_map(weights.matrix, (span // weights.matrix.layout.itemsize, rows), span),
         "input_map": tensor_map(linear.input, (64, tokens)),
         "split_length": steps * depth,
