@@ -65,19 +65,24 @@ class Inferred(NamedTuple):
     arrays: dict[str, Stored]
 
 
-def infer(call: Call, listed: list[Listed], fixed: Mapping[str, int] | None = None) -> Inferred:
-    """Settles every size and stride, and checks each array's reach. `fixed` sizes count as given."""
+def infer(
+    call: Call, listed: list[Listed], fixed: Mapping[str, int] | None = None, output_sizes: tuple[str, ...] = ()
+) -> Inferred:
+    """Settles every size and stride, and checks each array's reach.
+
+    `fixed` sizes count as given. If one of `output_sizes` is 0, the call reaches nothing.
+    """
     oriented = [_orient(call, array) for array in listed]
     sizes = dict(fixed or {})
     for name in dict.fromkeys(size for array in listed for size in array.sizes):
         if name not in sizes:
             given = call.size(name)
             sizes[name] = _size_from_shapes(call, name, oriented) if given is None else given
-    arrays = {}
+    arrays, is_idle = {}, not all(sizes[size] for size in output_sizes)
     for array, layout, transposed in oriented:
         shape = tuple(sizes[size] for size in array.sizes)
         strides = _strides(call, array, layout, shape)
-        call.reach(array.name, shape, strides)
+        call.reach(array.name, (0,) * len(shape) if is_idle else shape, strides)
         arrays[array.name] = Stored(array.name, Layout(layout.dtype, shape, strides, layout.misalignment), transposed)
     return Inferred(sizes, arrays)
 

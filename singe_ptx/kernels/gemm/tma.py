@@ -14,9 +14,9 @@ def is_within_tma_limits(matrix: Stored) -> bool:
 
 
 def tensor_map(matrix: Stored, box: tuple[int, int], swizzle: int = 128) -> TensorMap:
-    """`box` is (width, height) as stored. A batch is a third coordinate."""
+    """`box` is (width, height) as stored. Each leading axis is a further coordinate."""
     layout = matrix.layout
     # Only the stride of an axis of length 1, which is never used, can need rounding.
     strides = tuple(round_up(stride * layout.itemsize, 16) for stride in layout.strides[-2::-1])
-    sides = (*box, 1)[: layout.rank]
+    sides = (*box, 1, 1)[: layout.rank]
     return TensorMap(matrix.pointer, TensorShape(layout.itemsize, layout.shape[::-1], strides, sides, swizzle))

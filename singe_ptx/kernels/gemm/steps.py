@@ -1,0 +1,213 @@
+"""The launch of each dense kernel, once its tiling is settled."""
+
+from ...devices.traits import Traits
+from ..plan import Argument, Late, Pointer, Step, Variant, cdiv
+from .inference import Stored
+from .planes import PLANES, Flags
+from .problem import Product
+from .tiling import Tiling
+from .tma import is_within_tma_limits, tensor_map
+
+_STAGING_BYTES = 4 * 4096  # for each warpgroup; as in ptx/gemm/parts/staging.ptx
+_BARRIER_BYTES = 16
+_BAND_ROWS = 2048
+_MAX_STAGES = 10
+_PREFETCHED = 8
+_HOLD = {"tma": 5, "vectors": 4, "elements": 3}
+_MATVEC = {"ROWS": 2, "UNROLL": 4, "PREFETCH": 1}
+_FORCE_STORE = ""
+
+
+def _array(role: str, matrix: Stored) -> dict[str, Argument]:
+    return {role: matrix.pointer, f"{role}_slab_stride": matrix.batch_bytes, f"{role}_row_stride": matrix.row_bytes}
+
+
+def _factors(product: Product) -> dict[str, Argument]:
+    return {"alpha": Late("alpha"), "beta": Late("beta")} if product.is_scaled else {"alpha": 1.0, "beta": 0.0}
+
+
+def _output(product: Product, splits: int) -> dict[str, Argument]:
+    return {
+        **_array("out", product.out),
+        **_factors(product),
+        "masked_rows": Pointer("masked_rows") if product.is_masked else 0,
+        "rows": product.rows,
+        "columns": product.columns,
+        "splits": splits,
+    }
+
+
+def _work(product: Product, tiling: Tiling) -> dict[str, Argument]:
+    down, across = tiling.counts(product)
+    # A mask leaves the first rows. Going across first deals their tiles out evenly.
+    band = 1 if product.is_masked else min(down, max(1, _BAND_ROWS * down // product.rows))
+    return {
+        **_output(product, tiling.splits),
+        "reduction": product.reduction,
+        "split_length": tiling.split_length,
+        "tile_rows": down,
+        "tile_columns": across,
+        "band": band,
+    }
+
+
+def _shape(product: Product, tiling: Tiling) -> dict[str, int]:
+    majors = {"LHS_K_MAJOR": product.lhs_k_major, "RHS_K_MAJOR": product.rhs_k_major}
+    return {**majors, "TILE_M": tiling.tile.rows, "TILE_N": tiling.tile.columns}
+
+
+def _why(reason: str, product: Product, tiling: Tiling) -> str:
+    split = f", with the reduction in {tiling.splits} parts" if tiling.splits > 1 else ""
+    blocks = tiling.pieces(product) * tiling.cluster
+    return f"{reason}; the cheapest cut is {blocks} tile(s) of {tiling.tile.rows} x {tiling.tile.columns}{split}"
+
+
+def wgmma_step(
+    product: Product, tiling: Tiling, traits: Traits, planes: tuple[Stored, Stored, Flags] | None = None
+) -> Step:
+    tile, out, store = tiling.tile, product.out, _wgmma_store(product)
+    lhs, rhs = planes[:2] if planes else (product.lhs, product.rhs)
+    arguments = {**_work(product, tiling), "pieces": tiling.pieces(product)}
+    arguments["prefetched"] = min(_PREFETCHED, tiling.split_length // 64)
+    for name, matrix, k_major, extent in (
+        ("lhs", lhs, product.lhs_k_major, tile.rows),
+        ("rhs", rhs, product.rhs_k_major, tile.columns),
+    ):
+        arguments[f"{name}_map"] = tensor_map(matrix, (64, (extent if k_major else 64) >> (tile.shared == name)))
+    if store == "tma":
+        arguments["out_map"] = tensor_map(out, (32, 16))
+    if planes:
+        arguments |= {"flags": planes[2].pointer, "flag_count": planes[2].words}
+    consumers, plane_count = cdiv(tile.rows, 64), PLANES if planes else 1
+    stage_bytes = plane_count * 128 * (tile.rows + tile.columns) + _BARRIER_BYTES
+    stages = tile.stages or min(_MAX_STAGES, (traits.shared_bytes - consumers * _STAGING_BYTES) // stage_bytes)
+    variant = Variant.of(
+        "gemm/dense_wgmma.ptx",
+        traits,
+        T=lhs.dtype,
+        OUT=out.dtype,
+        PLANES=plane_count,
+        **_shape(product, tiling),
+        SHARED=tile.shared,
+        STAGES=stages,
+        STORE=store,
+        HOLD=_HOLD[store],
+    )
+    return Step(
+        variant,
+        grid=tiling.cluster * min(traits.sm_count // tiling.cluster, tiling.pieces(product)),
+        block=128 + 128 * consumers,
+        shared_bytes=stages * stage_bytes + consumers * _STAGING_BYTES,
+        arguments=arguments,
+        why=_why("Hopper has wgmma and TMA", product, tiling),
+    )
+
+
+def _wgmma_store(product: Product) -> str:
+    out = product.out
+    if not out.has_whole_chunks:
+        return "elements"
+    is_plain = out.dtype == "f32" and not (product.is_scaled or product.is_masked)
+    return _FORCE_STORE or ("tma" if is_plain and is_within_tma_limits(out) else "vectors")
+
+
+def _pipelined_step(
+    file: str,
+    product: Product,
+    tiling: Tiling,
+    traits: Traits,
+    *,
+    threads_per_part: int,
+    stage_bytes: int,
+    why: str,
+    extra: dict[str, Argument] | None = None,
+    **constants: object,
+) -> Step:
+    """Of a kernel built on ptx/gemm/parts/pipeline.ptx."""
+    tile, (part_rows, part_columns) = tiling.tile, tiling.tile.part
+    stages = min(tile.stages or (3 if stage_bytes > 20_000 else 4), traits.shared_bytes // stage_bytes)
+    stages = stages if traits.arch >= 80 else 2
+    shape = {**_shape(product, tiling), "PART_M": part_rows, "PART_N": part_columns, "STAGES": stages}
+    return Step(
+        Variant.of(file, traits, **constants, **shape),
+        grid=tiling.pieces(product),
+        block=threads_per_part * (tile.rows // part_rows) * (tile.columns // part_columns),
+        shared_bytes=stages * stage_bytes,
+        arguments={**_array("lhs", product.lhs), **_array("rhs", product.rhs), **_work(product, tiling), **(extra or {})},
+        why=_why(why, product, tiling),
+    )
+
+
+def mma_step(product: Product, tiling: Tiling, traits: Traits) -> Step:
+    return _pipelined_step(
+        "gemm/dense_mma.ptx",
+        product,
+        tiling,
+        traits,
+        threads_per_part=32,
+        stage_bytes=128 * (tiling.tile.rows + tiling.tile.columns),
+        why=f"sm_{traits.arch} has mma.sync for {product.lhs.dtype}",
+        T=product.lhs.dtype,
+        OUT=product.out.dtype,
+    )
+
+
+def mma_f64_step(product: Product, tiling: Tiling, traits: Traits) -> Step:
+    return _pipelined_step(
+        "gemm/dense_mma_f64.ptx",
+        product,
+        tiling,
+        traits,
+        threads_per_part=32,
+        stage_bytes=16 * 8 * (tiling.tile.rows + tiling.tile.columns + 8),
+        why=f"sm_{traits.arch} has mma.sync for f64",
+    )
+
+
+def fma_step(product: Product, tiling: Tiling, traits: Traits, why: str, flags: Flags | None = None) -> Step:
+    depth = tiling.tile.depth
+    return _pipelined_step(
+        "gemm/dense_fma.ptx",
+        product,
+        tiling,
+        traits,
+        threads_per_part=1,
+        stage_bytes=depth * max(product.lhs.layout.itemsize, 4) * (tiling.tile.rows + tiling.tile.columns + 8),
+        why=why,
+        extra={"flags": flags.pointer if flags else 0, "flag_count": flags.words if flags else 0},
+        T=product.lhs.dtype,
+        OUT=product.out.dtype,
+        DEPTH=depth,
+    )
+
+
+def sum_step(product: Product, partial: Stored, splits: int, traits: Traits) -> Step:
+    runs = partial.row_bytes // 16
+    return Step(
+        Variant.of("gemm/sum_splits.ptx", traits, OUT=product.out.dtype),
+        grid=cdiv(product.batches * product.rows * runs, 256),
+        block=256,
+        arguments={
+            **_array("partial", partial),
+            **_output(product, splits),
+            "runs_across": runs,
+            "batches": product.batches,
+        },
+        why=f"the {splits} parts of the reduction are added in a fixed order",
+    )
+
+
+def matvec_step(product: Product, traits: Traits) -> Step:
+    return Step(
+        Variant.of("gemm/matvec.ptx", traits, T=product.lhs.dtype, **_MATVEC),
+        grid=cdiv(product.columns, 4 * _MATVEC["ROWS"]),
+        block=128,
+        arguments={
+            **{name: getattr(product, name).pointer for name in ("out", "lhs", "rhs")},
+            **_factors(product),
+            "rhs_row_stride": product.rhs.row_bytes,
+            "columns": product.columns,
+            "chunks": product.reduction * product.lhs.layout.itemsize // 16,
+        },
+        why="one row times weights stored [columns, reduction] is bound by reading them",
+    )

@@ -1,0 +1,20 @@
+import pytest
+
+from singe_ptx.calling import named
+from singe_ptx.kernels.gemm import plan, tiling
+
+
+@pytest.fixture
+def cut(monkeypatch):
+    """Makes the planner take one tile and split, which it would otherwise choose only at sizes too large to emulate."""
+
+    def choose(tile, splits=1):
+        def forced(product, tiles, traits):
+            tiles = list(tiles)
+            return tiling.tiling_of(product, tile if tile in tiles else tiles[0], splits)
+
+        monkeypatch.setattr(plan, "choose_tiling", forced)
+        named._program.cache_clear()
+
+    yield choose
+    named._program.cache_clear()

@@ -1,0 +1,80 @@
+"""Each tile of each kernel, with partial tiles on both edges and a reduction that wraps the ring."""
+
+import pytest
+
+from singe_ptx.kernels.gemm import tiling
+
+from tests.kernels.gemm.products import check
+
+LAYOUTS = [(0, 0), (0, 1), (1, 0), (1, 1)]
+
+
+def with_layouts(tiles):
+    """The first tile in every layout, and the others in two that differ on both sides."""
+    return [
+        pytest.param(tile, layout, id=f"{tile.rows}x{tile.columns}-{tile.shared}-{layout[0]}{layout[1]}")
+        for i, tile in enumerate(tiles)
+        for layout in (LAYOUTS if not i else LAYOUTS[:2] if tile.rows < 64 else [(0, i % 2), (1, 1 - i % 2)])
+    ]
+
+
+def sides(tile):
+    return tile.rows + 8, tile.columns + 40
+
+
+@pytest.mark.tiers(90)
+@pytest.mark.parametrize(("tile", "layout"), with_layouts(tiling.WGMMA_TILES))
+def test_wgmma(device, cut, tile, layout):
+    cut(tile)
+    plan = check(device, "bmm_bf16_f32", *sides(tile), 200, layout, pad=8, batches=3)
+    assert f"dense_wgmma_bf16_f32_{tile.rows}x{tile.columns}" in plan
+
+
+@pytest.mark.tiers(90)
+@pytest.mark.parametrize("k", [40, 520], ids=["fewer stages than held chunks", "more"])
+@pytest.mark.parametrize(
+    ("name", "n", "store"),
+    [
+        ("matmul_f16_f32", 760, "tma"),
+        ("matmul_alpha_beta_f16_f32", 760, "vectors"),
+        ("matmul_alpha_beta_f16_f32", 757, "elements"),
+        ("masked_bmm_bf16", 504, "vectors"),
+        ("masked_bmm_f16", 501, "elements"),
+    ],
+)
+def test_wgmma_stores_held_results_during_the_next_tile(device, cut, name, n, store, k):
+    cut(tiling.WGMMA_TILES[0])
+    assert f"STORE={store}" in check(device, name, 200, n, k, (0, 1))
+
+
+@pytest.mark.tiers(75, 80)
+@pytest.mark.parametrize(("tile", "layout"), with_layouts(tiling.MMA_TILES))
+def test_mma(device, cut, tile, layout):
+    cut(tile)
+    name = "matmul_f16_f32" if device.traits.arch == 75 else "matmul_bf16_f32"
+    assert ("dense_mma_" in check(device, name, *sides(tile), 264, layout, pad=8)) != device.traits.has_wgmma
+
+
+@pytest.mark.tiers(80, 90)
+@pytest.mark.parametrize(("tile", "layout"), with_layouts(tiling.MMA_F64_TILES))
+def test_mma_f64(device, cut, tile, layout):
+    cut(tile)
+    plan = check(device, "matmul_f64", tile.rows + 5, tile.columns + 35, 75, layout, offset=1)
+    assert f"dense_mma_f64_{tile.rows}x{tile.columns}" in plan
+
+
+@pytest.mark.tiers(75, 80)
+@pytest.mark.parametrize(("tile", "layout"), with_layouts(tiling.FMA_TILES))
+def test_fma(device, cut, tile, layout):
+    cut(tile)
+    plan = check(device, "matmul_f32", tile.rows + 5, tile.columns + 36, 75, layout, pad=layout[1])
+    assert f"dense_fma_f32_f32_{tile.rows}x{tile.columns}" in plan
+
+
+@pytest.mark.parametrize(
+    "name", ["matmul_alpha_beta_f16_f32", "matmul_alpha_beta_f64", "bmm_f32", "masked_bmm_f16", "masked_bmm_bf16"]
+)
+@pytest.mark.parametrize(("n", "splits"), [(72, 2), (53, 11)])
+def test_a_split_reduction(device, cut, name, n, splits):
+    cut(None, splits)
+    assert "sum_splits" in check(device, name, 9, n, 64 * splits - 24, (0, 1))
