@@ -133,7 +133,12 @@ def _pipelined_step(
         grid=tiling.pieces(product),
         block=threads_per_part * (tile.rows // part_rows) * (tile.columns // part_columns),
         shared_bytes=stages * stage_bytes,
-        arguments={**_array("lhs", product.lhs), **_array("rhs", product.rhs), **_work(product, tiling), **(extra or {})},
+        arguments={
+            **_array("lhs", product.lhs),
+            **_array("rhs", product.rhs),
+            **_work(product, tiling),
+            **(extra or {}),
+        },
         why=_why(why, product, tiling),
     )
 
