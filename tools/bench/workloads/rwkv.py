@@ -1,8 +1,8 @@
-"""RWKV's time mixes beside the usual CUDA kernels, and its other kernels beside PyTorch."""
+"""RWKV's time mixes beside the usual CUDA kernels, and its other kernels and a whole model beside PyTorch."""
 
 import random
 from collections.abc import Iterator
-from functools import partial
+from functools import lru_cache, partial
 from itertools import accumulate
 from typing import Any
 
@@ -10,12 +10,17 @@ import torch
 
 import singe_ptx as sp
 
+from ...examples.rwkv import Decoder
+from ...examples.rwkv_checkpoint import Sizes, random_checkpoint
+from ...examples.rwkv_weights import Weights
 from .. import rwkv_peer
+from ..rwkv_torch import TorchDecoder
 from ..workload import Case, Workload, assert_close, nbytes, poisoned, randn
 
 _DTYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32}
 _TOLERANCE = {torch.float16: 2e-3, torch.bfloat16: 1.6e-2, torch.float32: 1e-4}
 _USUAL = "the usual CUDA kernel"
+_MODEL = Sizes(7, layers=24, vocabulary=65536, channels=2048, hidden=8192, head_size=64, ranks=(96, 96, 64, 256))
 
 
 def _cursors(lengths: list[int]) -> Any:
@@ -90,6 +95,23 @@ def _time_first(dtype: Any, slots: int, length: int, channels: int) -> Case:
     return Case([launch], lambda: old_x.addcmul(n[1], (u * r * n[0]).sum(-1, True)), check, 5 * nbytes(x))
 
 
+@lru_cache(maxsize=1)
+def _random_model() -> tuple[dict[str, Any], Weights]:
+    tensors = random_checkpoint(_MODEL, lambda shape: randn(*shape, dtype=torch.float16))
+    return tensors, Weights({name: tensor.cpu().numpy() for name, tensor in tensors.items()}, device="cuda")
+
+
+def _decoding(slots: int) -> Case:
+    tensors, weights = _random_model()
+    state = weights.fresh_state(slots)
+    decoder = Decoder(weights, state)
+    tokens = torch.from_dlpack(decoder.tokens).random_(_MODEL.vocabulary)
+    peer = TorchDecoder(_MODEL, tensors, torch.from_dlpack(state).normal_(), tokens)
+    # Both sides round to f16 some 500 times on the way.
+    check = partial(assert_close, torch.from_dlpack(decoder.logits), tolerance=3e-2)
+    return Case(decoder.launches, peer.step, check, nbytes(*tensors.values()) + 2 * state.nbytes)
+
+
 def _sweep() -> Iterator[Workload]:
     rng = random.Random(7)
     for version in (7, 7, 7, 6, 5, 4) * 4:
@@ -121,5 +143,9 @@ WORKLOADS = [
         ("1 sequence x 4096 tokens", [4096], 4.0, 15.0),
         ("256 sequences x 1 token", [1] * 256, 1.05, 1.18),
     ]
+]
+WORKLOADS += [
+    Workload(f"RWKV-7 1.5B f16, a decoding step at batch {slots}", "plain PyTorch", partial(_decoding, slots), 1.3)
+    for slots in (1, 64)
 ]
 SWEEP = list(_sweep())
