@@ -42,8 +42,10 @@ __device__ float sigmoid(float value) { return 1.0f / (1.0f + __expf(-value)); }
 #define TOKENS for (long long at = first * channels + c; at < end * channels; at += channels)
 #define KEYS _Pragma("unroll") for (int i = 0; i < SIZE; i++)
 
-extern "C" __global__ void v4(const int* bounds, long long channels, floats decay, floats boost, float* state,
-                              input k, input v, input r, stored* __restrict__ x) {
+#if VERSION == 4
+extern "C" __global__ void __launch_bounds__(SIZE)
+time_mix(const int* bounds, long long channels, floats decay, floats boost, float* state,
+         input k, input v, input r, stored* __restrict__ x) {
     SEQUENCE(4)
     float alpha = state[channels], beta = state[2 * channels], p = state[3 * channels], w = decay[c], u = boost[c];
     TOKENS {
@@ -57,9 +59,10 @@ extern "C" __global__ void v4(const int* bounds, long long channels, floats deca
 }
 
 // A block takes a head. A thread keeps a column of its state in registers; the token's vectors are shared.
+#elif VERSION < 7
 extern "C" __global__ void __launch_bounds__(SIZE)
-v6(const int* bounds, long long channels, floats decay, floats boost, float* state,
-   input k, input v, input r, stored* __restrict__ x) {
+time_mix(const int* bounds, long long channels, floats decay, floats boost, float* state,
+         input k, input v, input r, stored* __restrict__ x) {
     SEQUENCE(SIZE + 1)
     __shared__ __align__(16) float rs[SIZE], ks[SIZE], ds[SIZE], us[SIZE];
     float m[SIZE];
@@ -80,9 +83,10 @@ v6(const int* bounds, long long channels, floats decay, floats boost, float* sta
     KEYS state[(1 + i) * channels] = m[i];
 }
 
+#else
 extern "C" __global__ void __launch_bounds__(SIZE)
-v7(const int* bounds, long long channels, float* state, input r, input w, input k, input v, input a, input kappa,
-   stored* __restrict__ x) {
+time_mix(const int* bounds, long long channels, float* state, input r, input w, input k, input v, input a,
+         input kappa, stored* __restrict__ x) {
     SEQUENCE(SIZE + 1)
     __shared__ __align__(16) float rs[SIZE], ks[SIZE], ds[SIZE], bs[SIZE], kappas[SIZE];
     float m[SIZE];
@@ -103,6 +107,7 @@ v7(const int* bounds, long long channels, float* state, input r, input w, input 
     }
     KEYS state[(1 + i) * channels] = m[i];
 }
+#endif
 """
 
 
@@ -112,11 +117,11 @@ def _kernel(version: int, dtype: Any, size: int) -> Any:
 
     macros = {"VERSION": version, "BITS": 8 * dtype.itemsize, "BF16": int(dtype == torch.bfloat16), "SIZE": size}
     options = ("--use_fast_math", *(f"-D{name}={value}" for name, value in macros.items()))
-    return cupy.RawKernel(_SOURCE, "v6" if version == 5 else f"v{version}", options)
+    return cupy.RawKernel(_SOURCE, "time_mix", options)
 
 
 def time_mix(version: int, bounds: Any, heads: int, size: int, *arrays: Any) -> None:
-    """`arrays` are compact, in our kernel's order but with the planes of n apart. Slot b has bounds[b] to bounds[b + 1]."""
+    """`arrays` are compact, in our order, with the planes of n apart. Slot b has tokens bounds[b] to bounds[b + 1]."""
     import cupy
 
     arguments = (bounds.data_ptr(), heads * size, *(array.data_ptr() for array in arrays))

@@ -3,7 +3,7 @@
 import random
 from collections.abc import Iterator
 from functools import lru_cache, partial
-from itertools import accumulate
+from itertools import accumulate, product
 from typing import Any
 
 import torch
@@ -114,10 +114,10 @@ def _decoding(slots: int) -> Case:
 
 def _sweep() -> Iterator[Workload]:
     rng = random.Random(7)
-    for version in (7, 7, 7, 6, 5, 4) * 4:
+    batches = [(1, 1), (96, 1), (64, 8), (1, 4000), (3, 700), (24, 200)]  # (sequences, the most tokens in one)
+    for version, (slots, longest) in product((7, 7, 6, 5, 4), batches):
         dtype, heads = rng.choice([*_DTYPES, "f16", "bf16"]), rng.choice([12, 16, 32, 40, 64])
         size = rng.choice([64, 64, 64, 64, 32, 128])
-        slots, longest = rng.choice([(1, 1), (7, 1), (96, 1), (1, 2000), (3, 700), (24, 200), (64, 8)])
         lengths = [rng.randint(longest // 4 + 1, longest) for _ in range(slots)]
         name = f"time_mix_v{version} {dtype} {sum(lengths)} tokens in {slots} sequences, {heads} heads of {size}"
         yield Workload(name, _USUAL, partial(_time_mix, version, _DTYPES[dtype], lengths, heads, size))
