@@ -82,7 +82,9 @@ def save(checkpoint, path):
         pytest.importorskip("safetensors.numpy").save_file(checkpoint, path)
     else:
         torch = pytest.importorskip("torch")
-        torch.save({name: torch.tensor(array.astype(np.float32)).bfloat16() for name, array in checkpoint.items()}, path)
+        torch.save(
+            {name: torch.tensor(array.astype(np.float32)).bfloat16() for name, array in checkpoint.items()}, path
+        )
 
 
 @pytest.mark.parametrize("suffix", [".pth", ".safetensors"])

@@ -7,7 +7,10 @@ from tests.reference.rwkv import sigmoid
 
 def run(checkpoint, tokens):
     """The logits after each token, and the final state as (layers, rows, channels)."""
-    tensors = {name: np.squeeze(array.astype(np.float64), (0, 1) if array.ndim == 3 else ()) for name, array in checkpoint.items()}
+    tensors = {
+        name: np.squeeze(array.astype(np.float64), (0, 1) if array.ndim == 3 else ())
+        for name, array in checkpoint.items()
+    }
     layers = sum(name.endswith("ln1.weight") for name in tensors)
     blocks = [_within(tensors, f"blocks.{layer}.") for layer in range(layers)]
     is_v7 = "att.r_k" in blocks[0]

@@ -1,6 +1,6 @@
 """Continues sequences of token ids greedily with an official RWKV-4 or RWKV-7 checkpoint, on these kernels alone.
 
-    python -m tools.examples.rwkv MODEL.pth 510,6864,273 12092,13 --steps 32 --quantize int8
+python -m tools.examples.rwkv MODEL.pth 510,6864,273 12092,13 --steps 32 --quantize int8
 """
 
 import argparse
@@ -79,7 +79,10 @@ def generate(weights: Weights, prompts: Prompts, steps: int) -> None:
     for tokens in chosen:
         print(*tokens, sep=",")
     prefill_count = sum(map(len, prompts)) - len(prompts)
-    for phase, count, seconds in [("prefill", prefill_count, prefilled - start), ("decode", chosen.size, end - prefilled)]:
+    for phase, count, seconds in [
+        ("prefill", prefill_count, prefilled - start),
+        ("decode", chosen.size, end - prefilled),
+    ]:
         print(f"{phase}: {count} tokens, {count / seconds:.1f} tokens/s on {weights.device.name}", file=sys.stderr)
 
 

@@ -41,7 +41,9 @@ class Sizes:
             sizes = cls(4, *common)
         else:
             size = length("blocks.0.att.r_k", 1)
-            ranks = (length(f"blocks.{layers - 1}.att.{x}1", 1) if layers > 1 or x != "v" else 0 for x in LOW_RANK_PAIRS)
+            ranks = (
+                length(f"blocks.{layers - 1}.att.{x}1", 1) if layers > 1 or x != "v" else 0 for x in LOW_RANK_PAIRS
+            )
             sizes = cls(7, *common, size, tuple(ranks))
         for name, shape in sizes.shapes():
             got = checkpoint[name].shape if name in checkpoint else None

@@ -38,7 +38,9 @@ class Weights:
     `quantize` applies to the blocks' large matrices. Activations take `dtype` too, but the residual stream is f32.
     """
 
-    def __init__(self, checkpoint: Checkpoint, dtype: str = "f16", quantize: str | None = None, device: Any = None) -> None:
+    def __init__(
+        self, checkpoint: Checkpoint, dtype: str = "f16", quantize: str | None = None, device: Any = None
+    ) -> None:
         if dtype not in DTYPES or quantize not in (None, *QUANTIZATIONS):
             raise ValueError(f"expected one of {[*DTYPES]} and None or one of {QUANTIZATIONS}; got {dtype}, {quantize}")
         self.sizes, self.dtype, self.device = Sizes.of(checkpoint), DTYPES[dtype], sp.get_device(device)

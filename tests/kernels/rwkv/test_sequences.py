@@ -87,7 +87,11 @@ def test_contradictory_entries_stay_inside_the_arrays(device, name, runs):
     cursors = np.repeat(np.array(runs, np.int32), 3, axis=0)
     cursors[::6, 1] = np.arange(0, len(cursors), 6)
     if name == "token_shift":
-        rows, state, x = random((len(cursors), 8), np.float32), random((2, 1, 8), np.float32), poisoned((len(cursors), 8), np.float32)
+        rows, state, x = (
+            random((len(cursors), 8), np.float32),
+            random((2, 1, 8), np.float32),
+            poisoned((len(cursors), 8), np.float32),
+        )
         run(device, name, cursors, rows[0], state, rows, x)
     else:
         arguments = make(name, np.float16, [len(cursors), 0], 1, 64)
