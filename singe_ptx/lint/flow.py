@@ -83,7 +83,8 @@ class Flow:
         return writers[0] if len(writers) == 1 and not self.steps[writers[0]].instruction.guard else None
 
     def _writers_reaching(self, index: int, register: Register) -> list[int]:
-        found, seen = set(), set()
+        found: set[int] = set()
+        seen: set[Block] = set()
         queue = [range(self.block_of[index].steps.start, index)], [self.block_of[index]]
         for steps, block in zip(*queue, strict=True):
             if len(seen) > _MAX_SEARCH:

@@ -180,6 +180,12 @@ class Module:
     def entries(self) -> list[Function]:
         return [function for function in self.functions if function.is_entry and function.body]
 
+    @property
+    def declarations(self) -> list[Variable | Function]:
+        """In the order of the text."""
+        both: list[Variable | Function] = [*self.variables, *self.functions]
+        return sorted(both, key=lambda item: item.at)
+
     def directive(self, name: str) -> Directive | None:
         return next((directive for directive in self.directives if directive.name == name), None)
 

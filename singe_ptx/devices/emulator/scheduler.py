@@ -71,11 +71,12 @@ class _Scheduler:
     def _run_straight(self, pc: int, lanes: Lanes) -> None:
         """Runs until the lanes branch or wait, or come to where others are."""
         batch, grid, operations, runnable = self._batch, self._batch.grid, self._linked.operations, self._runnable
-        self._current, first, cost = lanes, pc, 1 + ((lanes.count - 1) >> _STEP_SHIFT)
+        first, cost = pc, 1 + ((lanes.count - 1) >> _STEP_SHIFT)
         while True:
             batch.pc = pc
             run, guard, yields = operations[pc] or self._decode(pc)
             active = lanes.where(guard(lanes)) if guard else lanes
+            self._current = active or lanes
             diverted = run(active) if active else None
             pc += 1
             if diverted or pc in runnable:

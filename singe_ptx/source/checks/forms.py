@@ -50,7 +50,7 @@ class Slot(NamedTuple):
     role: str  # "=" for a result, "~" for one that is read too, else ""
     kind: str
     marks: str
-    count: str
+    parts: str
     may_pair: bool
     is_optional: bool
 

@@ -72,7 +72,7 @@ class Header(NamedTuple):
 
 
 def header_problems(module: Module) -> Iterator[Problem]:
-    header, places = Header.of(module), [item.at for item in (*module.variables, *module.functions)]
+    header, places = Header.of(module), [item.at for item in module.declarations]
     directives = [directive for directive in module.directives if directive.name != "alias"]
     order = ("version", "target", "address_size")
     for name in order:

@@ -52,7 +52,8 @@ def lacking(step: Step, version: Version, target: Target) -> str:
 @lru_cache(maxsize=256)
 def _why_unknown(opcode: str, modifiers: tuple[str, ...]) -> tuple[str, str, str]:
     if opcode not in forms():
-        return "E102", f"there is no instruction {opcode}", _nearest(opcode, list(forms()), "")
+        fitting = [other for other in forms() if any(not each.form.any_modifiers for each in matches(other, modifiers))]
+        return "E102", f"there is no instruction {opcode}", _nearest(opcode, fitting or list(forms()), "")
     known = modifiers_of(opcode)
     for modifier in modifiers:
         if modifier not in known:

@@ -58,19 +58,19 @@ class _Checker:
         if isinstance(operand, Pair) and slot.may_pair:
             first, second = operand.items
             return self.why_not_scalar(first, type, marks) or self.why_not_scalar(second, "pred", "=_")
-        if slot.count == "P":  # mov packs and unpacks
+        if slot.parts == "P":  # mov packs and unpacks
             if not isinstance(operand, Vector):
                 return "" if self._is_vector_register(operand) else self.why_not_scalar(operand, type, marks)
             part = f"b{TYPE_BITS[type] // max(len(operand.items), 1)}"
             if len(operand.items) not in (1, 2, 4) or part not in TYPE_BITS:
                 return f"must have 2 or 4 parts that make up {TYPE_BITS[type]} bits"
             return self._why_not_list(operand, len(operand.items), part, marks)
-        if slot.count == "W" and not isinstance(operand, Vector):  # a descriptor in place of a fragment
+        if slot.parts == "W" and not isinstance(operand, Vector):  # a descriptor in place of a fragment
             return self.why_not_scalar(operand, "b64", marks)
-        if slot.count == "V":
+        if slot.parts == "V":
             return self._why_not_list(operand, int(self._chosen.get("V", "v1")[1]), type, marks)
-        if slot.count:
-            return self._why_not_list(operand, *self._fragment(slot.count, type), marks)
+        if slot.parts:
+            return self._why_not_list(operand, *self._fragment(slot.parts, type), marks)
         return self.why_not_scalar(operand, type, marks)
 
     def _fragment(self, which: str, type: str) -> tuple[int, str]:

@@ -48,7 +48,7 @@ class Resolver:
         self._source, self._scope = module.source, Scope.of_module(module)
         self._suggestions = 0
         defined = Scope()
-        for item in sorted((*module.variables, *module.functions), key=lambda item: item.at):
+        for item in module.declarations:
             if item.body if isinstance(item, Function) else item.linkage != "extern":
                 self._declare(defined, item)
         self.bodies = [self._body(function, function.body) for function in module.functions if function.body]
