@@ -82,7 +82,7 @@ def choose_tiling(product: RoutedProduct, traits: Traits) -> Tiling:
     rows = typical_rows(product)
     if product.scales:
         if rows <= 64 or _tiles(product, 128, 256) < traits.sm_count:
-            return Tiling(128, 128, 7)
+            return Tiling(128, 128, 6)
         return Tiling(128, 256, 4, 2 if rows >= 1024 else 1)
     if rows <= 32:
         return Tiling(64, 128, 9)
@@ -146,6 +146,7 @@ def _add_hopper(plan: Plan, product: RoutedProduct, traits: Traits) -> None:
     shared_bytes = stages * ((height + width) * 128 + _BARRIER_AND_NOTE_BYTES)
     if product.scales:
         variant = Variant.of("moe/scaled_wgmma.ptx", traits, OUT=product.out.dtype, **constants)
+        shared_bytes += stages * (4 * height + 16)  # the scales
     else:
         k_major = int(product.rhs.transposed)
         variant = Variant.of(

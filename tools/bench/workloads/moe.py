@@ -48,7 +48,7 @@ def _used_bytes(weights: Any, counts: Any) -> int:
 
 
 def _sorted_rows(dtype: str, tokens: int, top_k: int, experts: int, n: int, k: int, ragged: bool = False) -> Case:
-    """`_grouped_mm` has a kernel only for aligned bf16. Otherwise the peer is a `mm` for each expert, with sizes known."""
+    """`_grouped_mm` has a kernel only for aligned bf16. Otherwise the peer is one `mm` an expert, with sizes known."""
     counts, element = _counts(_routing(tokens, top_k, experts), experts), _DTYPES[dtype]
     lhs, out = randn(tokens * top_k, k, dtype=element), poisoned(tokens * top_k, n, dtype=element)
     ends, segments, theirs = counts.cumsum(0).int(), _segments(counts), torch.empty_like(out)
