@@ -58,14 +58,14 @@ class Pass:
             yield from self._prepare_v7(block)
             yield from self._recur_v7(block, state)
         else:
-            r, k, v = self._vectors
+            r, k, v = (self._vectors[plane] for plane in range(3))
             constants = block["att.time_decay"], block["att.time_first"]
             yield self._bind("time_mix_v4", self.cursors, *constants, state, k, v, r, self._y)
         yield block["att.output"].bind(self._y, self._added)
         yield self._bind("add", self._added, self._residual)
 
     def _prepare_v7(self, block: Block) -> Launches:
-        _, k, v, a, kappa = self._vectors
+        k, v, a, kappa = (self._vectors[plane] for plane in range(1, 5))
         yield from self._low_rank_pair(block, "w", "tanh", self._w, "none")
         yield from self._low_rank_pair(block, "a", "none", a, "sigmoid")
         yield from self._low_rank_pair(block, "g", "sigmoid", self._gate, "none")

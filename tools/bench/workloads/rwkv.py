@@ -137,8 +137,10 @@ def _sweep() -> Iterator[Workload]:
 
 
 WORKLOADS = [
-    Workload(f"time_mix_v7 bf16 {name}, 64 heads", _USUAL, partial(_time_mix, 7, torch.bfloat16, lengths, 64), *goals)
-    for name, lengths, *goals in [
+    Workload(
+        f"time_mix_v7 bf16 {name}, 64 heads", _USUAL, partial(_time_mix, 7, torch.bfloat16, lengths, 64), floor, target
+    )
+    for name, lengths, floor, target in [
         ("8 sequences x 4096 tokens", [4096] * 8, 2.0, 6.0),
         ("1 sequence x 4096 tokens", [4096], 4.0, 15.0),
         ("256 sequences x 1 token", [1] * 256, 1.05, 1.18),
