@@ -13,9 +13,11 @@ from .walk import Axis, choose_walk
 FILE = "pointwise/map.ptx"
 MAX_BYTES = 2**40  # of an output
 MAX_UNITS = 2**30  # in one launch, so that the kernel's indices have 31 bits
-THREADS = 256
-UNROLL = {1: 16, 2: 16, 4: 8, 8: 4, 16: 2}  # by the bytes of the widest unit
-PEEL_BYTES = 2**22  # from here on, wide units pay for separate launches on the ends of the rows
+UNROLL = {1: 16, 2: 8, 4: 8, 8: 4, 16: 2}  # by the bytes of the widest unit
+BLOCK_SIZES = (128, 256, 512)
+BLOCK_TRAFFIC = 6144  # small blocks are the faster, but a GPU cannot start them fast enough if they move fewer bytes
+PEEL_BYTES = 2**24  # from here on, wide units pay for separate launches on the ends of the rows
+_FAST_UNIT_BYTES = 4  # units of this size already run at the speed of memory
 _LEAST_PEELED_UNITS = 32  # in a row
 _TABLE_ROWS = (2, 4, 9, 32)
 
@@ -45,10 +47,22 @@ def _width(region: Region) -> int:
     return width
 
 
+def _unit_bytes(region: Region) -> int:
+    return _width(region) * ALIGNMENT // _full_width(region)
+
+
+def _block_size(region: Region, elements_per_thread: int) -> int:
+    streamed = sum(view.itemsize for view in region.views.values() if all(view.strides) or view.row_stride)
+    enough = (size for size in BLOCK_SIZES if size * elements_per_thread * streamed >= BLOCK_TRAFFIC)
+    return next(enough, BLOCK_SIZES[-1])
+
+
 def _peeled(region: Region) -> list[Region]:
     """Cuts the ragged ends off the rows, where that lets the rest go in wider units."""
     out, length, width = region.views["out"], region.shape[-1], _full_width(region)
     if region.size * out.itemsize < PEEL_BYTES or length < _LEAST_PEELED_UNITS * width:
+        return [region]
+    if _unit_bytes(region) >= _FAST_UNIT_BYTES:
         return [region]
     start = -out.misalignment // out.itemsize % width
     stop = length - (length - start) % width
@@ -73,8 +87,9 @@ def _step(problem: Map, region: Region, width: int, traits: Traits) -> Step:
     strides = zip(*(view.strides for view in views.values()), strict=True)
     inner, *outer = reversed([Axis(*each) for each in zip(region.shape, strides, strict=True)])
     units = inner.scaled(inner.length // width, width)._replace(position_stride=0)
-    unit_bytes = width * ALIGNMENT // _full_width(region)
-    walk = choose_walk([units] * (units.length > 1 or not outer) + outer, UNROLL[unit_bytes], THREADS)
+    unit_bytes = _unit_bytes(region)
+    threads = _block_size(region, width * UNROLL[unit_bytes])
+    walk = choose_walk([units] * (units.length > 1 or not outer) + outer, UNROLL[unit_bytes], threads)
     rows = min(count for count in _TABLE_ROWS if count >= len(walk.axes))
     table = walk.axes + [Axis(1, (0,) * len(views))] * (rows - len(walk.axes))
 
@@ -100,4 +115,4 @@ def _step(problem: Map, region: Region, width: int, traits: Traits) -> Step:
         AXES=rows,
     )
     why = f"the merged shape is {region.shape}, and its lengths, strides and addresses allow {unit_bytes}-byte accesses"
-    return Step(variant, cdiv(walk.thread_count, THREADS), THREADS, arguments, why)
+    return Step(variant, cdiv(walk.thread_count, threads), threads, arguments, why)
