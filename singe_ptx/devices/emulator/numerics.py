@@ -26,6 +26,7 @@ class Format(NamedTuple):
     smallest_normal: float
     largest: float
     nan: np.ndarray  # the one that a GPU's arithmetic gives
+    flushes: bool = False  # a result is 0 if it is subnormal when rounded to the full precision
 
     @classmethod
     def of(cls, dtype: Any) -> "Format":
@@ -83,14 +84,16 @@ def rounded(total: Sum, format: Format, mode: str, finite: bool = False) -> np.n
         return _rounded_double(total, mode)
     values = to_odd(total)
     # NumPy rounds to nearest even in one step, but for doubles into the types of ml_dtypes.
-    if mode != "rn" or finite or format.precision == 11 or (values.dtype == np.float64 and format is not F32):
+    is_native = format is F32 or (values.dtype == np.float32 and format.dtype.itemsize < 4 and not format.flushes)
+    if mode != "rn" or finite or not is_native:
         values = _on_grid(values.astype(np.float64), format, mode, finite)
     return canonical(values.astype(format.dtype), format)
 
 
 def _on_grid(values: np.ndarray, format: Format, mode: str, finite: bool) -> np.ndarray:
-    exponents = np.frexp(np.maximum(np.abs(values), format.smallest_normal))[1] - format.precision
-    result = np.ldexp(TO_INTEGER[mode](np.ldexp(values, -exponents)), exponents)
+    exponents = np.frexp(np.maximum(np.abs(values), 0 if format.flushes else format.smallest_normal))[1]
+    result = np.ldexp(TO_INTEGER[mode](np.ldexp(values, format.precision - exponents)), exponents - format.precision)
+    result = flushed(result, format) if format.flushes else result
     toward_zero = {"rz": True, "rm": values > 0, "rp": values < 0}.get(mode, False)
     beyond = np.where(finite | (toward_zero & np.isfinite(values)), format.largest, np.inf)
     return np.where(np.abs(result) > format.largest, np.copysign(beyond, values), result)
@@ -111,10 +114,10 @@ def with_exact_error(value: np.ndarray, excess: Callable[..., Fraction], *operan
     for i in np.flatnonzero(np.isfinite(columns[1:]).all(0) & ~np.isnan(columns[0])):
         numbers = [float(column[i]) for column in columns]
         try:
-            difference = -numbers[0] if np.isinf(numbers[0]) else excess(*map(Fraction, numbers))
-        except ZeroDivisionError:
+            difference = excess(*(Fraction(0 if np.isinf(number) else number) for number in numbers))
+        except ZeroDivisionError:  # an infinity that is exact
             continue
-        error[i] = (difference > 0) - (difference < 0)
+        error[i] = -numbers[0] if np.isinf(numbers[0]) else (difference > 0) - (difference < 0)
     return Sum(columns[0], error)
 
 

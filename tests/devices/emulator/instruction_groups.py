@@ -233,21 +233,31 @@ def _tma():
             bar.sync 0; @%first mbarrier.inval.shared.b64 [%spare + 4096]; {digest(4)}"""
 
 
-def _products(type, size):
-    """On small whole numbers, whose sums are exact in any order."""
-    accumulator, start = ("s32", "cvt.s32.u32") if type == "s8" else ("f32", "cvt.rn.f32.u32")
-    fetch = "mad.lo.u32 %t63, %n, 4, %tile; mad.lo.u32 %t63, %thread, 64, %t63;"
-    fetch += "".join(f"ld.shared.b32 %t{40 + i}, [%t63 + {4 * i}];" for i in range(6))
+# Products are of small whole numbers, whose sums are exact in any order.
+FETCH = "mad.lo.u32 %t63, %n, 4, %tile; mad.lo.u32 %t63, %thread, 64, %t63;"
+FETCH += "".join(f"ld.shared.b32 %t{40 + i}, [%t63 + {4 * i}];" for i in range(6))
+
+
+def _sums(type):
+    return ("s32", "cvt.s32.u32") if type == "s8" else ("f32", "cvt.rn.f32.u32")
+
+
+def _mma(type, size):
+    accumulator, start = _sums(type)
     for k_bytes in (32,) if type[0] == "e" else (16, 32):
         a, b = listed("%t", k_bytes // 8, 40), listed("%t", k_bytes // 16, 44)
         yield (
-            f"{fetch} {start} %t60, %n; {start} %t61, %m; mma.sync.aligned.m16n8k{k_bytes // size}.row.col."
+            f"{FETCH} {start} %t60, %n; {start} %t61, %m; mma.sync.aligned.m16n8k{k_bytes // size}.row.col."
             f"{accumulator}.{type}.{type}.{accumulator} {listed('%t', 4)}, {a}, {b}, {{%t60, %t61, %t61, %t60}}; {digest(4)}"
         )
+
+
+def _wgmma(type, size):
+    accumulator, start = _sums(type)
     for swizzle, transposed, from_registers in product(range(4), (0, 1) if size == 2 else (0,), (False, True)):
         fields = swizzle << 62 | 2048 // 16 << 32 | 1024 // 16 << 16
         flags = "" if type == "s8" else ", 1, -1" + f", {transposed}" * (2 - from_registers) * (size == 2)
-        yield f"""{fetch} {"".join(f"{start} %t{i}, %n;" for i in range(32))}
+        yield f"""{FETCH} {"".join(f"{start} %t{i}, %n;" for i in range(32))}
             cvt.u64.u32 %w0, %tile; shr.u64 %w0, %w0, 4; add.u64 %w0, %w0, {fields}; add.u64 %w1, %w0, 512;
             wgmma.fence.sync.aligned;
             wgmma.mma_async.sync.aligned.m64n64k{32 // size}.{accumulator}.{type}.{type} {listed("%t", 32)},
@@ -277,8 +287,12 @@ GROUPS = {
         make.__name__[1:]: (list(make()), "f16")
         for make in (_integer, _bits, _floating, _compare, _convert, _warp, _memory, _tma)
     },
-    **{f"{type}_products": (list(_products(type, size)), type) for type, size in _SIZES.items()},
-    "f64_products": (list(_double_products()), "f64"),
+    **{
+        f"{type}{make.__name__}": (list(make(type, size)), type)
+        for type, size in _SIZES.items()
+        for make in (_mma, _wgmma)
+    },
+    "f64_mma": (list(_double_products()), "f64"),
 }
 
 # (instruction, its operands, the range of inputs, relative error, absolute error), as PTX documents them.

@@ -1,5 +1,7 @@
 """The emulator beside a Hopper GPU, bit for bit."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -10,7 +12,7 @@ from tests.harness import assert_within
 
 def comparable(snippet, results):
     """PTX leaves the bits of a double's NaN open, so all of them count as one."""
-    if ".f64" in snippet and "%o64" in snippet and not snippet.startswith(("cvt.rni.s", "cvt.rni.u")):
+    if re.match(r"(?!cvt)[\w.]+\.f64 %o64|cvt[.a-z]*\.f64\.", snippet):
         return np.where(np.isnan(results.view(np.float64)), 0, results)
     return results
 

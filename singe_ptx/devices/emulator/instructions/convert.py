@@ -61,6 +61,8 @@ def _float_to_float(d: Decoder, result: str, source: str) -> Run:
         if whole:
             values = TO_INTEGER[whole[:2]](values)
         narrowed = finish(numerics.rounded(Sum(values), format, mode, finite))
+        if source == "f64" or result == "tf32":  # these keep what fits of a NaN's bits
+            narrowed = np.where(values != values, values.astype(format.dtype), narrowed)
         if result == "tf32":
             return (narrowed.view(np.uint32) & 0xFFFF_E000).view(np.float32)
         return packed(narrowed, result)

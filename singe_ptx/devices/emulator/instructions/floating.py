@@ -38,6 +38,10 @@ def format_of(type: str) -> Format:
     return FORMATS[type.removesuffix("x2")]
 
 
+def _result_format(d: Decoder, type: str) -> Format:
+    return format_of(type)._replace(flushes=True) if "ftz" in d.modifiers and type != "f64" else format_of(type)
+
+
 def widened(values: np.ndarray, type: str, flush: bool = False) -> np.ndarray:
     """As f32 or f64. A packed type gets a second axis, with the low half first."""
     format = format_of(type)
@@ -107,7 +111,7 @@ def _add(d: Decoder) -> Run:
 
 def _fma(d: Decoder) -> Run:
     type, mode = d.need(*TYPES), d.need(*ROUNDINGS)
-    format = format_of(type)
+    format = _result_format(d, type)
 
     def fused(*operands: np.ndarray) -> np.ndarray:
         a, b, c = _doubles(*operands)
@@ -123,7 +127,7 @@ def _fma(d: Decoder) -> Run:
 
 def _function(d: Decoder) -> Run:
     type, mode = d.need(*TYPES), d.take(*ROUNDINGS, "approx", "full")
-    format, function, count = format_of(type), _FUNCTIONS[d.opcode], 2 if d.opcode in ("mul", "div") else 1
+    format, function, count = _result_format(d, type), _FUNCTIONS[d.opcode], 2 if d.opcode in ("mul", "div") else 1
     if d.opcode == "div" and mode == "approx":
         function = _approximate_quotient
     mode = mode if mode in ROUNDINGS else "rn"
