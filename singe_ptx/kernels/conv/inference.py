@@ -36,7 +36,7 @@ class Sizes:
         for parameter in call.kernel.parameters:
             if isinstance(value := call.given(parameter.name), int):
                 self.settle(parameter.name, value, parameter.name)
-        self._shaped = set()
+        self._shaped: set[str] = set()
         for name, axes in shapes.items():
             layout: Layout = call.given(name)
             # A bias has one axis either way, so it follows the weights.
