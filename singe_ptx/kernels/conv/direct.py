@@ -12,6 +12,9 @@ _WINDOW_HEIGHTS, _WINDOW_WIDTHS, _WINDOW_STRIDES = (1, 3, 5, 7), (1, 2, 3, 4, 5,
 _WINDOW_ROWS = {1: (7, 4, 1), 2: (4, 1)}  # by stride
 _ROW_COST = 4  # of loading a row of a window, in multiply-adds to an output
 _RESIDENT = 4
+_SLIDING_KERNEL, _SLIDING_ROWS = 5, 28  # the least heights of a filter and of a strip for which sliding pays
+_SLIDING_FILL = 2
+_AHEAD = 0
 
 
 def _plane_arguments(conv: Convolution) -> dict[str, Argument]:
@@ -22,8 +25,37 @@ def _plane_arguments(conv: Convolution) -> dict[str, Argument]:
         "out_plane_bytes": conv.output_pixels * conv.out.itemsize,
         "input_plane_bytes": conv.input_pixels * conv.input.itemsize,
         "filter_bytes": conv.reduction * conv.weight.itemsize,
-        "group_in": conv.group_in,
     }
+
+
+def _strip_step(conv: Convolution, variant: Variant, height: int, **more: Argument) -> Step:
+    across, down = cdiv(conv.width.output, _COLUMNS), cdiv(conv.height.output, height)
+    threads = conv.batch * conv.channels_out * down * across
+    values = {
+        **_plane_arguments(conv),
+        **geometry(conv, "input", "output", "first"),
+        "threads": threads,
+        **divisors(threads_across=across, threads_down=down, channels_out=conv.channels_out, group_out=conv.group_out),
+    }
+    why = f"{conv.group_out} output channel(s) to a group; a thread makes {height} x {_COLUMNS} outputs"
+    return Step(variant, cdiv(threads, _THREADS), _THREADS, values | more, why)
+
+
+def _sliding_step(conv: Convolution, traits: Traits, height: int) -> Step:
+    rows, columns = conv.height, conv.width
+    skipped = min(max(0, -rows.first), rows.kernel - 1) if height == rows.output else 0
+    variant = Variant.of(
+        "conv/sliding.ptx",
+        traits,
+        T=conv.dtype,
+        ACTIVATION=conv.activation,
+        KERNEL_H=rows.kernel,
+        KERNEL_W=columns.kernel,
+        SHIFT=columns.first % 4,
+        RESIDENT=_RESIDENT,
+        AHEAD=_AHEAD,
+    )
+    return _strip_step(conv, variant, height, strip_h=height, skipped=skipped, first_h=rows.first + skipped)
 
 
 def plan_window(conv: Convolution, traits: Traits) -> Plan | None:
@@ -39,17 +71,20 @@ def plan_window(conv: Convolution, traits: Traits) -> Plan | None:
         and conv.output_count < 2**31 - _THREADS
     ):
         return None
-    across = cdiv(columns.output, _COLUMNS)
-    strips = conv.batch * conv.channels_out * across
+    strips = conv.batch * conv.channels_out * cdiv(columns.output, _COLUMNS)
+    enough_threads = 2 * _THREADS * traits.sm_count  # fewer take no less time
+    vector = 4 if conv.input.is_aligned(4, columns.input) and conv.out.is_aligned(4, columns.output) else 1
+
+    if conv.group_in == stride == 1 and vector == 4 and rows.kernel >= _SLIDING_KERNEL:
+        down = min(cdiv(_SLIDING_FILL * enough_threads, strips), rows.output // _SLIDING_ROWS)
+        if strips * down >= enough_threads:
+            return Plan([_sliding_step(conv, traits, cdiv(rows.output, down))])
 
     def cost(height: int) -> int:
-        # Fewer threads than fill the GPU take no less time.
-        threads = max(strips * cdiv(rows.output, height), 2 * _THREADS * traits.sm_count)
+        threads = max(strips * cdiv(rows.output, height), enough_threads)
         return threads * (height * (conv.taps + 8) + ((height - 1) * stride + rows.kernel) * _ROW_COST + conv.taps)
 
     height = min(_WINDOW_ROWS[stride], key=cost)
-    down = cdiv(rows.output, height)
-    vector = 4 if conv.input.is_aligned(4, columns.input) and conv.out.is_aligned(4, columns.output) else 1
     variant = Variant.of(
         "conv/window.ptx",
         traits,
@@ -62,14 +97,7 @@ def plan_window(conv: Convolution, traits: Traits) -> Plan | None:
         VECTOR=vector,
         SHIFT=columns.first % vector,
     )
-    values = {
-        **_plane_arguments(conv),
-        **geometry(conv, "input", "output", "first"),
-        "threads": strips * down,
-        **divisors(threads_across=across, threads_down=down, channels_out=conv.channels_out, group_out=conv.group_out),
-    }
-    why = f"{conv.group_out} output channel(s) to a group; a thread makes {height} x {_COLUMNS} outputs"
-    return Plan([Step(variant, cdiv(strips * down, _THREADS), _THREADS, values, why)])
+    return Plan([_strip_step(conv, variant, height, group_in=conv.group_in)])
 
 
 def plan_direct(conv: Convolution, traits: Traits, why: str) -> Plan:
@@ -81,6 +109,7 @@ def plan_direct(conv: Convolution, traits: Traits, why: str) -> Plan:
         **geometry(conv, "input", "output", "kernel", "stride", "dilation", "first"),
         "threads": threads,
         "threads_across": across,
+        "group_in": conv.group_in,
         "channels_out": conv.channels_out,
         "group_out": conv.group_out,
     }

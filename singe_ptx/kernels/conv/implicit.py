@@ -18,7 +18,7 @@ _BARRIER_BYTES = 16
 _GATHER_SHARED_BYTES = 33 * 1024
 _PADDING_BITS = 31
 
-_PIECES = (32, 64, 96, 112, 128)
+_PIECES = (32, 64, 96, 112, 120, 128)
 _MAX_STAGES = 8
 _MAX_BOX_SIDE, _MAX_TMA_STEP = 256, 8
 _CLUSTER = 2
@@ -27,8 +27,8 @@ _RESIDENT = {64: 3, 128: 2}  # blocks of the gathering kernel to an SM, by tile 
 _MAX_TRUNCATED_SUM = 8192
 _ROUND_STAGES = 32
 
-# A tile's cost in cycles: for each pixel of a piece, a stage's products and the epilogue; and the loads from the L2.
-_PRODUCT_CYCLES, _EPILOGUE_CYCLES, _BYTES_PER_CYCLE = 8, 32, 48
+# A tile's cost in cycles: a stage's products and the epilogue for each pixel of a piece, a stage as such, and its loads.
+_PRODUCT_CYCLES, _EPILOGUE_CYCLES, _STAGE_CYCLES, _BYTES_PER_CYCLE = 8, 32, 32, 48
 
 
 class _Pieces(NamedTuple):
@@ -126,7 +126,7 @@ def plan_wgmma(conv: Convolution, traits: Traits) -> Plan | None:
 
     def cycles(pieces: _Pieces) -> int:
         loaded = min(conv.group_out, 128) * 128 + 256 * pieces.size // cluster
-        stage = max(_PRODUCT_CYCLES * pieces.size, loaded // _BYTES_PER_CYCLE)
+        stage = max(_PRODUCT_CYCLES * pieces.size + _STAGE_CYCLES, loaded // _BYTES_PER_CYCLE)
         waves = cdiv(conv.groups * tiles_down * pieces.pairs(conv), clusters)
         return waves * (tile_stages * stage + _EPILOGUE_CYCLES * pieces.size)
 

@@ -14,7 +14,7 @@ _PREFILL_UNROLL = 2
 _IM2COL_TILE_BITS, _IM2COL_MAX_WIDTH_BITS = 11, 6
 
 # The fewest channels to a group for which a matrix product's tiles are full enough to pay.
-_WGMMA_CHANNELS = 32
+_WGMMA_CHANNELS, _WGMMA_WEIGHTS = 32, 384  # input channels, and those times the output channels
 _MMA_CHANNELS, _FMA_CHANNELS = 9, 33
 _GATHER_CHANNELS = 4  # where the taps cannot be unrolled
 
@@ -25,11 +25,7 @@ def plan_convolution(conv: Convolution, traits: Traits) -> Plan:
     if not conv.group_in or not conv.input_pixels:
         return plan_direct(conv, traits, "the input is empty")
     planners = []
-    if (
-        traits.has_wgmma
-        and conv.group_in >= _WGMMA_CHANNELS
-        and conv.group_in * conv.group_out >= _WGMMA_CHANNELS**2 // 2
-    ):
+    if traits.has_wgmma and conv.group_in >= _WGMMA_CHANNELS and conv.group_in * conv.group_out >= _WGMMA_WEIGHTS:
         planners.append(plan_wgmma)
     if conv.group_out >= (_MMA_CHANNELS if has_mma(conv, traits) else _FMA_CHANNELS):
         planners += [plan_gather, plan_window]

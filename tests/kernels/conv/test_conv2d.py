@@ -17,6 +17,7 @@ def test_a_dense_layer_with_partial_tiles(device, type):
     ("shape", "channels_out", "geometry", "expected"),
     [
         ((2, 32, 8, 28), 250, {"kernel": 3, "padding": 1}, "PIECE=112"),  # whole rows, in a cluster
+        ((2, 32, 6, 40), 250, {"kernel": (2, 1), "size": (6, 40)}, "PIECE=120"),
         ((1, 32, 2, 380), 136, {"kernel": (1, 2)}, "PIECE=96"),  # parts of rows
         ((39, 32, 5, 5), 24, {"kernel": (2, 1), "size": (5, 5)}, "PIECE=128"),  # whole images, and an odd piece
         ((3, 72, 13, 17), 40, {"kernel": 2, "stride": (3, 2), "padding": (2, 1), "dilation": (2, 3)}, "PIECE=32"),
@@ -67,6 +68,18 @@ def test_depthwise(device, type, shape, kernel, stride, padding, expected):
     plan = check_conv2d(device, type, shape, shape[1], kernel, stride, padding, groups=shape[1])
     assert "window.ptx" in plan
     assert expected in plan or device.traits.sm_count > 4
+
+
+@pytest.mark.tiers(75, 90)
+@pytest.mark.parametrize(
+    ("type", "shape", "kernel", "padding"), [("f16", (4, 64, 29, 16), 7, 3), ("f32", (2, 64, 55, 16), 5, (3, 2))]
+)
+def test_depthwise_by_sliding_down_whole_planes_or_parts(device, type, shape, kernel, padding):
+    def spoil(images):
+        images[0, 1, -1, -1], images[1, 0, 0, 0] = np.nan, np.inf
+
+    plan = check_conv2d(device, type, shape, shape[1], kernel, 1, padding, groups=shape[1], gap=4, spoil=spoil)
+    assert "sliding.ptx" in plan or device.traits.sm_count > 4
 
 
 @pytest.mark.parametrize("type", TYPES)
