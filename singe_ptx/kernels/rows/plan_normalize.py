@@ -15,12 +15,13 @@ _SMALL_BLOCK = 128  # threads, where several rows share a block
 TUNE = dict(
     values=0,
     access="",
-    cache=".L1::no_allocate",
-    early=8,
+    cache="",
+    wcache="",
+    early=16,
     group=8,
     prefetch=1,
     regs=0,
-    ahead=0,
+    ahead=4 * 2**20,
     piece=8192,
     whole=16384,
     cluster=1,
@@ -50,7 +51,7 @@ def plan_normalization(problem: Normalization, traits: Traits) -> Plan:
         why = "a row fits in the registers of a block"
         return Plan([_step(problem, traits, shape, "block", problem.rows, round_up(threads, WARP), why)])
     if traits.tier >= 90 and threads <= MAX_CLUSTER_BLOCKS * most and TUNE["cluster"]:
-        pieces = min(power_of_two_above(cdiv(columns, TUNE["piece"])), MAX_CLUSTER_BLOCKS)
+        pieces = MAX_CLUSTER_BLOCKS
         threads = round_up(cdiv(threads, pieces), WARP)
         why = f"a row fits in the registers of a cluster of {pieces}"
         piece_columns = round_up(cdiv(columns, pieces), 64)
@@ -71,12 +72,12 @@ def _access(problem: Normalization) -> str:
 
 def _values(problem: Normalization, traits: Traits) -> int:
     if _access(problem) == "scalar":
-        return 16 if problem.columns > 128 else 8
+        return 16 if problem.columns > 512 else 8
     if problem.columns > 8192:
         return 32
-    if problem.rows * problem.columns <= 8 * traits.sm_count * 1024 or problem.columns <= 32:
-        return 8
-    return 16 if problem.columns <= 128 or problem.input.layout.itemsize == 4 else 32
+    if problem.rows * problem.columns <= 16 * traits.sm_count * 1024:
+        return 16
+    return 16 if problem.columns <= 256 else 32
 
 
 def _plan_two_passes(problem: Normalization, traits: Traits, shape: _Shape) -> Plan:
@@ -130,20 +131,17 @@ def _step(
         VALUES=shape.values,
         ACCESS=shape.access,
         SCOPE=scope,
-        CLUSTER=arguments["pieces"] if scope == "cluster" else 1,
         CACHE=TUNE["cache"],
         EARLY=TUNE["early"],
         GROUP=TUNE["group"],
         PREFETCH=TUNE["prefetch"],
         REGS=TUNE["regs"],
-        AHEAD=int(TUNE["ahead"] > 0),
+        WCACHE=TUNE["wcache"],
     )
-    if TUNE["ahead"]:
-        ahead = cdiv(TUNE["ahead"], problem.input.inner_stride)
-        arguments |= {
-            "ahead": ahead * problem.input.inner_stride,
-            "ahead_limit": max(0, grid - ahead * grid // problem.rows),
-        }
+    if traits.tier >= 90 and scope in ("warp", "block", "cluster"):
+        arguments |= _look_ahead(
+            problem, block[1] if isinstance(block, tuple) else 1, arguments.get("piece_columns", problem.columns)
+        )
     arguments |= {
         "input": Pointer(problem.input.name),
         "columns": problem.columns,
@@ -158,3 +156,13 @@ def _step(
     for role, array in zip(("weight", "bias"), affine, strict=False):
         arguments |= {role: Pointer(array.name), f"{role}_stride": array.inner_stride}
     return Step(variant, grid, block, arguments, why)
+
+
+def _look_ahead(problem, rows, columns):
+    layout = problem.input.layout
+    is_dense = problem.inner_rows == problem.rows and problem.input.inner_stride == problem.columns * layout.itemsize
+    nbytes = round_up(rows * columns * layout.itemsize, 16)
+    limit = (
+        max(problem.rows * problem.input.inner_stride - TUNE["ahead"] - nbytes, 0) if is_dense and TUNE["ahead"] else 0
+    )
+    return {"ahead_limit": limit, "ahead_distance": TUNE["ahead"], "ahead_bytes": nbytes}

@@ -15,18 +15,7 @@ _THREADS = 256
 # A thread adds at most this many times to its running sum, which bounds the rounding error however long the axis is.
 _MAX_ROUNDS = 16
 
-TUNE = dict(
-    depth=4,
-    cache=".L1::no_allocate",
-    threads=256,
-    rounds=4,
-    one=65536,
-    cdepth=4,
-    fill=2,
-    cthreads=256,
-    across=8,
-    cone=4,
-)
+TUNE = dict(threads=256, rounds=4, one=65536, cdepth=4, sdepth=16, fill=1024, across=32, sacross=128, cone=8, wide=256)
 
 
 class _Pass(NamedTuple):
@@ -62,7 +51,7 @@ def _choose(problem, traits):
 
 def _along_rows(problem: Reduction, traits: Traits) -> _Pass:
     rows, length, width = problem.outer, problem.length, 16 // problem.input.itemsize
-    depth = TUNE["depth"]
+    depth = 4
     round_length = depth * width  # what a thread loads at a time
     threads, pieces = cdiv(length, round_length), 1
     fills_gpu = rows * WARP >= traits.sm_count * traits.threads_per_sm
@@ -81,24 +70,28 @@ def _along_rows(problem: Reduction, traits: Traits) -> _Pass:
             pieces = cdiv(problem.length, length)
         scope, block, why = "block", (round_up(threads, WARP), 1), f"a block to each of a row's {pieces} piece(s)"
     arguments = {"sums": rows * pieces, "columns": problem.length, "pieces": pieces, "piece_columns": length}
-    constants = {"SCOPE": scope, "DEPTH": depth, "CACHE": TUNE["cache"]}
+    constants = {"SCOPE": scope}
     return _Pass("rows/sum_rows.ptx", constants, pieces, cdiv(rows * pieces, block[1]), block, arguments, why)
 
 
 def _down_columns(problem: Reduction, traits: Traits) -> _Pass:
     width = 16 // problem.input.itemsize
     is_aligned = not (problem.input.misalignment or problem.out.misalignment or problem.inner % width)
-    width, depth = (width, TUNE["cdepth"]) if is_aligned else (1, 16)
+    width, depth = (width, TUNE["cdepth"]) if is_aligned else (1, TUNE["sdepth"])
     row_runs, rounds = problem.inner // width, max(cdiv(problem.length, depth), 1)
-    runs, threads = problem.outer * row_runs, TUNE["cthreads"]
+    runs = problem.outer * row_runs
     # Rows are shared among threads only as far as filling the GPU, and the bound on rounds, call for.
-    wanted = max(cdiv(traits.sm_count * traits.threads_per_sm // TUNE["fill"], runs), cdiv(rounds, _MAX_ROUNDS))
+    wanted = max(traits.sm_count * TUNE["fill"] // runs, power_of_two_above(cdiv(rounds, _MAX_ROUNDS)))
     if row_runs * width * problem.input.itemsize < 128:
         wanted = max(wanted, WARP // row_runs)  # the rows are short, so neighbouring threads take neighbouring ones
-    sharers = min(wanted, rounds)
-    across = min(row_runs, TUNE["across"] if width > 1 else WARP)
-    slices = min(power_of_two_above(sharers), power_of_two_below(512 // across))
-    pieces = cdiv(sharers, slices) if rounds > TUNE["cone"] * slices else 1
+    sharers = min(wanted, power_of_two_above(rounds))
+    across = min(row_runs, 8 if width > 1 else WARP)
+    slices, pieces = power_of_two_below(min(sharers, 512 // across)), 1
+    if rounds > (_MAX_ROUNDS if sharers < 2 * slices else TUNE["cone"] // 2) * slices:
+        across = min(row_runs, TUNE["across"] if width > 1 else TUNE["sacross"])
+        slices = power_of_two_below(min(sharers, TUNE["wide"] // across))
+        pieces = max(sharers // slices, cdiv(rounds, _MAX_ROUNDS * slices))
+    threads = 256
     piece_rows = slices * depth * cdiv(rounds, slices * pieces)
     pieces = max(cdiv(problem.length, piece_rows), 1)
     block = max(threads // slices, across), slices
