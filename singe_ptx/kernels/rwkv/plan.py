@@ -3,12 +3,13 @@
 from math import prod
 from typing import Any
 
+from ...arguments.layout import ALIGNMENT
 from ...devices.traits import Traits
+from ...dtypes import ITEMSIZE
 from ..plan import Argument, Plan, Step, Variant, cdiv
 from .arguments import array_arguments, counted, cursor_arguments
 from .problem import Mix
 
-_WIDE = 8  # channels to a thread
 _WARPS = 4  # to a block, as in ptx/rwkv/parts/strips.ptx
 
 
@@ -32,7 +33,7 @@ def plan_control_k(mix: Mix, traits: Traits) -> Plan:
 def plan_time_first(mix: Mix, traits: Traits) -> Plan:
     tokens, heads, size = mix.result.shape
     width = _width(mix)
-    lanes = 32 if width == 1 else 8 if size <= 8 * _WIDE else 16
+    lanes = 32 if width == 1 else min(lanes for lanes in (8, 16, 32) if lanes * width >= size)
     variant = Variant.of("rwkv/time_first.ptx", traits, **_dtypes(mix, U="u", T="x"), WIDTH=width, LANES=lanes)
     arguments = array_arguments(mix, ("token", "head"), u=("head",)) | {"heads": heads}
     return _by_warps(variant, mix, arguments, tokens, cdiv(heads * lanes, 32))
@@ -43,7 +44,8 @@ def _dtypes(mix: Mix, **arrays: str) -> dict[str, str]:
 
 
 def _width(mix: Mix) -> int:
-    return _WIDE if mix.result.shape[-1] % _WIDE == 0 and all(each.is_aligned for each in mix.arrays.values()) else 1
+    width = ALIGNMENT // ITEMSIZE[mix.result.dtype]
+    return width if mix.result.shape[-1] % width == 0 and all(each.is_aligned for each in mix.arrays.values()) else 1
 
 
 def _in_strips(file: str, mix: Mix, traits: Traits, arguments: dict[str, Argument], **constants: Any) -> Plan:

@@ -10,8 +10,9 @@ from .problem import Cursors, Mix
 _DECODING_TOKENS = 2  # for each slot: up to this many, moving the state is most of the work
 _MIN_PREFILL_TOKENS = 16
 _CHUNK_BYTES = 8448 + 4 * (24 * 128 + 32)  # mirrors ptx/rwkv/time_mix_chunked.ptx
-_WIDE_BLOCKS_PER_SM = 2  # up to this many heads for each SM, a head is spread over twice the warps
-_SPLIT_HEADS_PER_SM = 1  # the same, token by token
+_FEW_HEADS_SHAPES = [(4, 1), (2, 1)]
+_SPLIT_HEADS_PER_SM = 1  # up to this many heads for each SM, token by token, a head takes two blocks
+_DECODING_LANES = 4
 _V4_SEGMENTS = 8
 _V4_DEPTH = 8
 _STEPPED_DEPTH = {32: 4, 64: 4, 128: 2}  # by head size: what fits in shared memory
@@ -86,11 +87,19 @@ def _chunk_obstacle(mix: Mix, traits: Traits) -> str:
     return ""
 
 
+def _chunked_shape(heads: int, length: int, traits: Traits) -> tuple[int, int]:
+    """WARPS and OVERLAP: the most warps for each head with which all heads are on the GPU at once."""
+    for warps, overlap in _FEW_HEADS_SHAPES:
+        blocks_per_sm = traits.shared_bytes // (warps * (1 + overlap) * _CHUNK_BYTES)
+        if heads <= blocks_per_sm * traits.sm_count and length > 32:
+            return warps, overlap
+    return 2, 0
+
+
 def _chunked(mix: Mix, traits: Traits, arguments: dict[str, Argument], heads: int) -> Step:
-    tokens, heads_per_token, _ = mix.result.shape
-    fits = min(_WIDE_BLOCKS_PER_SM, traits.shared_bytes // (4 * _CHUNK_BYTES)) * traits.sm_count
-    warps = 4 if heads <= fits and tokens * heads_per_token > 32 * heads else 2
-    variant = Variant.of("rwkv/time_mix_chunked.ptx", traits, T=mix.result.dtype, WARPS=warps)
+    warps, overlap = _chunked_shape(heads, prod(mix.result.shape[:2]) // heads, traits)
+    variant = Variant.of("rwkv/time_mix_chunked.ptx", traits, T=mix.result.dtype, WARPS=warps, OVERLAP=overlap)
+    warps *= 1 + overlap
     why = f"16-bit heads of 64, so chunks on the tensor cores; {heads} heads get {warps} warps each"
     return Step(variant, counted(mix, heads), 32 * warps, arguments, why, warps * _CHUNK_BYTES)
 
@@ -99,15 +108,18 @@ def _stepped(mix: Mix, traits: Traits, arguments: dict[str, Argument], heads: in
     head_size = mix.result.shape[2]
     size = min(size for size in _STEPPED_DEPTH if size >= head_size)
     parts = 2 if is_prefill and size > 32 and heads <= _SPLIT_HEADS_PER_SM * traits.sm_count else 1
+    lanes = _DECODING_LANES if not is_prefill and size <= 64 else 8 * parts
     variant = Variant.of(
         "rwkv/time_mix_stepped.ptx",
         traits,
         T=mix.result.dtype,
         VERSION=7 if "kappa" in mix.arrays else 6,
         SIZE=size,
-        LANES=8 * parts,
+        LANES=lanes,
         DEPTH=_STEPPED_DEPTH[size] if is_prefill else 1,
         VECTOR=int(mix.arrays["state"].is_aligned),
     )
     why = f"token by token: {why}"
-    return Step(variant, counted(mix, heads * parts), 2 * size, arguments | {"head_size": head_size}, why)
+    return Step(
+        variant, counted(mix, heads * parts), size * lanes // parts // 4, arguments | {"head_size": head_size}, why
+    )

@@ -8,7 +8,7 @@ from ...arguments.layout import Layout
 Sample = dict[str, Any]
 
 # (type, another type, a half type, channels)
-_TOKENWISE = [("f16", "f16", "f16", 2048), ("bf16", "f32", "bf16", 2048), ("f32", "bf16", "f16", 1001)]
+_TOKENWISE = [("f16", "f16", "f16", 2048), ("bf16", "f32", "bf16", 1001), ("f32", "bf16", "f16", 2048)]
 
 # (type, slots, tokens, heads, head size): decoding, one long sequence, many, and the other head sizes.
 _SEQUENCES = [
@@ -45,7 +45,7 @@ def control_k_samples() -> Iterator[Sample]:
 
 
 def time_first_samples() -> Iterator[Sample]:
-    for (dtype, _, half, _), size in zip(_TOKENWISE, (64, 128, 31), strict=True):
+    for (dtype, _, half, _), size in zip(_TOKENWISE, (64, 31, 64), strict=True):
         yield _alike("u", half, 32, size) | _alike("r x", dtype, 64, 32, size) | _alike("n", dtype, 4, 64, 32, size)
 
 

@@ -2,20 +2,18 @@
 
 from functools import partial
 
+from ...dtypes import FLOAT, HALF
 from ..signature import Array, Kernel, Scalar
 from . import plan, problem, samples
 from .plan_time_mix import plan_time_mix, plan_time_mix_v4
 
-_HALF = ("f16", "bf16")
-_FLOAT = (*_HALF, "f32")
-
 _CURSORS = Array("cursors", ("u32", "i32"))
 _STATE = Array("state", ("f32",), "inout")
-_X = Array("x", _FLOAT, "inout")
+_X = Array("x", FLOAT, "inout")
 
 
 def _floats(*names: str) -> tuple[Array, ...]:
-    return tuple(Array(name, _FLOAT) for name in names)
+    return tuple(Array(name, FLOAT) for name in names)
 
 
 _WITH_BONUS = (_CURSORS, Array("time_decay", ("f32",)), Array("time_first", ("f32",)), _STATE, *_floats(*"kvr"), _X)
@@ -26,7 +24,7 @@ KERNELS = [
         "output = each token's input mixed with the one before it in its sequence",
         (
             *(_CURSORS, *_floats("time_mix"), Array("state", ("f32",)), *_floats("input")),
-            *(Array("output", _FLOAT, "out"), Scalar("reversed", "bool", False)),
+            *(Array("output", FLOAT, "out"), Scalar("reversed", "bool", False)),
         ),
         problem.describe_token_shift,
         plan.plan_token_shift,
@@ -67,7 +65,7 @@ KERNELS = [
     Kernel(
         "time_first_v7",
         "x += v * sum(u * r * k), for each head and token; n stacks k, v and two unused planes",
-        (Array("u", _HALF), *_floats(*"rn"), _X),
+        (Array("u", HALF), *_floats(*"rn"), _X),
         problem.describe_time_first,
         plan.plan_time_first,
         samples.time_first_samples,
@@ -75,7 +73,7 @@ KERNELS = [
     Kernel(
         "control_k_v7",
         "k *= 1 + p * (a - 1)",
-        (Array("p", _HALF), *_floats("a"), Array("k", _FLOAT, "inout")),
+        (Array("p", HALF), *_floats("a"), Array("k", FLOAT, "inout")),
         problem.describe_control_k,
         plan.plan_control_k,
         samples.control_k_samples,

@@ -26,7 +26,7 @@ def test_token_shift(device, types, channels, pad, offset):
     )
     plan = run(device, "token_shift", cursors, mix, state, rows, output)
     assert_accurate(output, reference.token_shift(cursors, mix, state, rows, shape, False))
-    assert ("WIDTH=8" in plan) == (channels == 264)
+    assert ("WIDTH=1" not in plan) == (channels == 264)
 
 
 @pytest.mark.tiers(80)
