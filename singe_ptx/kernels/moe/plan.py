@@ -12,8 +12,12 @@ from .segments import Table, add_table, busy_segments, typical_rows
 
 _TILE = 128  # both sides of a tile in the kernels without TMA
 _MMA_STAGE_BYTES = 32 * 1024
+_MMA_SCALE_BYTES = 4 * 1024
+_MMA_SCALE_DEPTH = 32
 _SCALE_SQUARE = 128
 _BARRIER_AND_NOTE_BYTES = 32
+_FEW_ROWS = 48  # to a segment: the time is then that of reading rhs, which small tiles share out best
+_NARROW_TILE_COST = 1.25  # for each multiply-add, beside a wide tile, since it loads more
 
 
 class Tiling(NamedTuple):
@@ -29,8 +33,7 @@ def plan_routed(product: RoutedProduct, traits: Traits) -> Plan:
     plan = Plan()
     if product.is_empty:
         return plan
-    dtype = product.lhs.dtype
-    has_mma = dtype == "f16" or (dtype == "bf16" and traits.arch >= 80)
+    has_mma = _has_mma(product, traits)
     obstacle = _type_obstacle(product, traits)
     product = straightened(plan, product, traits, aligns=has_mma or not obstacle)
     obstacle = obstacle or _layout_obstacle(product)
@@ -43,6 +46,17 @@ def plan_routed(product: RoutedProduct, traits: Traits) -> Plan:
     return plan
 
 
+def _has_mma(product: RoutedProduct, traits: Traits) -> bool:
+    if scales := product.scales:
+        return traits.arch >= 80 and _is_whole(scales.group_k, _MMA_SCALE_DEPTH, product.reduction)
+    return product.lhs.dtype == "f16" or (product.lhs.dtype == "bf16" and traits.arch >= 80)
+
+
+def _is_whole(group: int, unit: int, length: int) -> bool:
+    """Whether the scale changes only between units."""
+    return group % unit == 0 or group >= length
+
+
 def _type_obstacle(product: RoutedProduct, traits: Traits) -> str:
     if product.lhs.dtype == "f32":
         return "f32 operands keep all their bits"
@@ -50,7 +64,7 @@ def _type_obstacle(product: RoutedProduct, traits: Traits) -> str:
         return f"sm_{traits.arch} has no wgmma"
     if scales := product.scales:
         sides = (scales.group_n, product.columns), (scales.group_k, product.reduction)
-        if any(group % _SCALE_SQUARE and group < length for group, length in sides):
+        if not all(_is_whole(group, _SCALE_SQUARE, length) for group, length in sides):
             return f"the blocks that share a scale are not multiples of {_SCALE_SQUARE}"
     return ""
 
@@ -73,22 +87,31 @@ def _layout_obstacle(product: RoutedProduct) -> str:
     return ""
 
 
-def _tiles(product: RoutedProduct, height: int, width: int) -> int:
-    """How many there are if the rows are spread evenly."""
-    return busy_segments(product) * cdiv(typical_rows(product), height) * cdiv(product.columns, width)
+def _rounds(product: RoutedProduct, traits: Traits, tiling: Tiling) -> int:
+    """How many tiles the busiest block makes, if the rows are spread evenly."""
+    tiles = busy_segments(product) * _tiles_down(product, tiling) * cdiv(product.columns, tiling.width)
+    return cdiv(tiles, traits.sm_count // tiling.cluster)
+
+
+def _tiles_down(product: RoutedProduct, tiling: Tiling) -> int:
+    return cdiv(typical_rows(product), tiling.height * tiling.cluster)
 
 
 def choose_tiling(product: RoutedProduct, traits: Traits) -> Tiling:
     rows = typical_rows(product)
     if product.scales:
-        if rows <= 64 or _tiles(product, 128, 256) < traits.sm_count:
-            return Tiling(128, 128, 6)
-        return Tiling(128, 256, 4, 2 if rows >= 1024 else 1)
-    if rows <= 32:
-        return Tiling(64, 128, 9)
-    if product.columns <= 128 or _tiles(product, 160, 256) < traits.sm_count:
-        return Tiling(128, 128, 6)
-    return Tiling(160, 256, 4, 2 if rows > 160 else 1)
+        narrow, wide = Tiling(128, 128, 6), Tiling(128, 256, 4)
+    else:
+        # Where two tiles or so span an expert, its matrix comes from memory, and a cluster fetches it once for both.
+        narrow, wide = Tiling(128, 128, 6), Tiling(160, 256, 4, 2 if 160 < rows <= 640 else 1)
+    if rows <= _FEW_ROWS:
+        return narrow
+
+    def cost(tiling: Tiling) -> float:
+        height = tiling.height if product.scales else rows / (_tiles_down(product, tiling) * tiling.cluster)
+        return _rounds(product, traits, tiling) * height * tiling.width
+
+    return narrow if _NARROW_TILE_COST * cost(narrow) < cost(wide) else wide
 
 
 def _routing_arguments(product: RoutedProduct, table: Table) -> dict[str, Argument]:
@@ -152,6 +175,8 @@ def _add_hopper(plan: Plan, product: RoutedProduct, traits: Traits) -> None:
         variant = Variant.of(
             "moe/routed_wgmma.ptx", traits, T=lhs.dtype, RHS_K_MAJOR=k_major, HEIGHT=height, **constants
         )
+        if not gathers:
+            del arguments["top_k"]
         shared_bytes += 4 * 16 * (width + 16)  # the epilogue's buffers
     why = f"Hopper, with operands that TMA can reach, and about {typical_rows(product)} rows to a segment"
     grid = cluster * min(traits.sm_count // cluster, table.most_tiles)
@@ -160,17 +185,19 @@ def _add_hopper(plan: Plan, product: RoutedProduct, traits: Traits) -> None:
 
 def _add_mma(plan: Plan, product: RoutedProduct, traits: Traits, why: str) -> None:
     table = add_table(plan, product, traits, _TILE, _TILE)
-    stages = 3 if traits.shared_bytes >= 3 * _MMA_STAGE_BYTES else 2
+    stage_bytes = _MMA_STAGE_BYTES + (_MMA_SCALE_BYTES if product.scales else 0)
+    stages = min(3, traits.shared_bytes // stage_bytes)
     variant = Variant.of(
         "moe/routed_mma.ptx",
         traits,
         T=product.lhs.dtype,
+        OUT=product.out.dtype,
         RHS_K_MAJOR=int(product.rhs.transposed),
         STAGES=stages,
-        WGMMA=int(traits.has_wgmma),
+        WGMMA=int(traits.has_wgmma and not product.scales),
     )
     grid = min(2 * traits.sm_count, table.most_tiles)
-    plan.steps.append(Step(variant, grid, 256, _operand_arguments(product, table), why, stages * _MMA_STAGE_BYTES))
+    plan.steps.append(Step(variant, grid, 256, _operand_arguments(product, table), why, stages * stage_bytes))
 
 
 def _add_fma(plan: Plan, product: RoutedProduct, traits: Traits, why: str) -> None:

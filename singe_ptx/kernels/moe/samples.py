@@ -15,7 +15,7 @@ _compact = Layout.compact
 # (rows, experts, columns, reduction): long segments, middling ones, short ones, few tiles, and odd lengths.
 _SIZES = [
     (16384, 8, 4096, 2048),
-    (8192, 64, 1536, 2048),
+    (16384, 64, 1536, 2048),
     (256, 128, 1536, 2048),
     (512, 4, 512, 512),
     (512, 4, 333, 333),
@@ -36,7 +36,7 @@ def ragged_samples(dtype: str) -> Samples:
 
 
 def scaled_ragged_samples(out_dtype: str) -> Samples:
-    for (rows, experts, n, k), block in zip(_SIZES, (128, 128, 128, 128, 32), strict=True):
+    for (rows, experts, n, k), block in zip(_SIZES, (128, 128, 128, 32, 50), strict=True):
         yield {
             "out": _compact(out_dtype, rows, n),
             "lhs": _compact("f8e4m3", rows, k),

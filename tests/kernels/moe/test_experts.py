@@ -4,7 +4,7 @@ from ml_dtypes import bfloat16
 
 import singe_ptx as sp
 from tests.harness import laid_out, poisoned, random, run
-from tests.kernels.moe.cases import DTYPES, HIGHEST, LOWEST, assert_routed, indices, scaled_operands
+from tests.kernels.moe.cases import DTYPES, HIGHEST, LOWEST, assert_planned, assert_routed, indices, scaled_operands
 from tests.reference.moe import aligned, slot_routes
 
 SCALED = "fused_moe_f8e4m3_block_scaled_f32"
@@ -54,11 +54,12 @@ def test_any_block_size(device, type, block_size, weighs):
 
 
 @pytest.mark.tiers(90)
-@pytest.mark.parametrize(("tokens", "experts", "variant"), [(150, 2, "CLUSTER=1"), (250, 2, "CLUSTER=2")])
+@pytest.mark.parametrize(
+    ("tokens", "experts", "variant"), [(150, 2, "WIDTH=256 STAGES=4 CLUSTER=1"), (250, 2, "CLUSTER=2")]
+)
 def test_wide_tiles_as_the_ring_wraps(device, tokens, experts, variant):
-    plan = check(device, "bf16", random_tables(tokens, 2, experts, 64), tokens, 2, experts, 264, 328)
-    assert "WIDTH=256" in plan
-    assert variant in plan
+    plan = check(device, "bf16", random_tables(tokens, 2, experts, 64), tokens, 2, experts, 504, 328)
+    assert_planned(device, plan, variant)
 
 
 @pytest.mark.parametrize(("tokens", "experts", "n", "k"), [(9, 3, 7, 65), (1, 5, 63, 3), (4, 2, 5, 0)])
@@ -92,6 +93,7 @@ def test_more_blocks_than_one_round_of_the_table(device):
 @pytest.mark.parametrize(
     ("group_n", "group_k", "spare_groups"), [(128, 128, 0), (256, 128, 2), (1, 64, 0), (48, 50, 1)]
 )
+@pytest.mark.tiers(75, 80, 89, 90)
 def test_block_scales(device, group_n, group_k, spare_groups):
     plan = check_scaled(device, random_tables(10, 2, 2, 16), 10, 2, 2, 136, 144, group_n, group_k, spare_groups)
     assert ("scaled_wgmma.ptx" in plan) == (device.traits.has_wgmma and group_k == 128)
@@ -99,7 +101,9 @@ def test_block_scales(device, group_n, group_k, spare_groups):
 
 @pytest.mark.tiers(90)
 def test_wide_fp8_tiles_as_the_ring_wraps(device):
-    assert "WIDTH=256" in check_scaled(device, random_tables(120, 2, 2, 32), 120, 2, 2, 264, 656, 128, 128)
+    assert_planned(
+        device, check_scaled(device, random_tables(120, 2, 2, 32), 120, 2, 2, 504, 656, 128, 128), "WIDTH=256"
+    )
 
 
 def test_an_expert_without_scales_is_dead(device):

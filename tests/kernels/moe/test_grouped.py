@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tests.harness import assert_close, laid_out, poisoned, random, run
-from tests.kernels.moe.cases import DTYPES, HIGHEST, LOWEST, assert_routed, indices
+from tests.kernels.moe.cases import DTYPES, HIGHEST, LOWEST, assert_planned, assert_routed, indices
 from tests.reference import moe as reference
 from tests.reference.gemm import tolerance
 
@@ -35,7 +35,9 @@ def test_sorted_rows_gathered_and_scattered(device, type, gathers, scatters):
 @pytest.mark.tiers(90)
 @pytest.mark.parametrize("gathers", [0, 1])
 def test_long_segments_in_clusters(device, gathers):
-    assert "CLUSTER=2" in check_sorted(device, "bf16", [330, 10], shuffled(340), 264, 328, gathers, 1, top_k=4)
+    assert_planned(
+        device, check_sorted(device, "bf16", [330, 10], shuffled(340), 504, 328, gathers, 1, top_k=4), "CLUSTER=2"
+    )
 
 
 @pytest.mark.parametrize(

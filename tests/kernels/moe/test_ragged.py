@@ -2,7 +2,16 @@ import numpy as np
 import pytest
 
 from tests.harness import laid_out, poisoned, random, run
-from tests.kernels.moe.cases import DTYPES, FP8, HIGHEST, LOWEST, assert_routed, indices, scaled_operands
+from tests.kernels.moe.cases import (
+    DTYPES,
+    FP8,
+    HIGHEST,
+    LOWEST,
+    assert_planned,
+    assert_routed,
+    indices,
+    scaled_operands,
+)
 from tests.reference.moe import ragged_routes
 
 
@@ -45,17 +54,17 @@ def test_odd_sizes_one_element_into_their_buffers(device, type, rows, n, k):
 @pytest.mark.tiers(90)
 def test_a_tile_of_every_height(device):
     ends = np.cumsum([0, *range(9, 160, 16)])
-    assert "HEIGHT=160" in check(device, "bf16", ends, ends[-1], 136, 72)
+    assert_planned(device, check(device, "bf16", ends, ends[-1], 248, 72), "HEIGHT=160")
 
 
 @pytest.mark.tiers(90)
 def test_clusters_with_uneven_and_empty_halves_as_the_ring_wraps(device):
-    assert "CLUSTER=2" in check(device, "bf16", [0, 650, 655, 700], 700, 264, 328, transpose_rhs=1)
+    assert_planned(device, check(device, "bf16", [0, 650, 655, 690, 690], 690, 248, 328, transpose_rhs=1), "CLUSTER=2")
 
 
 @pytest.mark.tiers(90)
 def test_short_segments_as_the_deep_ring_wraps(device):
-    assert "HEIGHT=64" in check(device, "f16", [0, 2, 72, 72, 73, 80], 80, 128, 648)
+    assert_planned(device, check(device, "f16", [0, 2, 72, 72, 73, 80], 80, 128, 648), "WIDTH=128")
 
 
 def test_more_segments_than_one_round_of_the_table(device):
@@ -116,7 +125,7 @@ def test_block_scales_with_partial_blocks(device, type):
     assert ("scaled_wgmma.ptx" in plan) == device.traits.has_wgmma
 
 
-@pytest.mark.parametrize(("n", "k", "block"), [(9, 37, 1), (67, 50, 7), (40, 48, 1000), (5, 0, 128)])
+@pytest.mark.parametrize(("n", "k", "block"), [(9, 37, 1), (67, 50, 7), (40, 48, 1000), (40, 421, 96), (5, 0, 128)])
 def test_any_scale_block_at_any_alignment(device, n, k, block):
     check_scaled(device, "bf16", [0, 4, 9], 9, n, k, block, pad=1, offset=1)
 
@@ -125,13 +134,12 @@ def test_any_scale_block_at_any_alignment(device, n, k, block):
 @pytest.mark.parametrize(
     ("indptr", "n", "k", "block", "variant"),
     [
-        ([0, 130, 200], 264, 656, 256, "WIDTH=256 STAGES=4 CLUSTER=1"),
-        ([1, 1030], 136, 144, 128, "CLUSTER=2"),
+        ([0, 130, 200], 504, 656, 256, "WIDTH=256"),
         ([0, 3, 8], 128, 1040, 128, "WIDTH=128"),
     ],
 )
 def test_each_fp8_tiling_as_its_ring_wraps(device, indptr, n, k, block, variant):
-    assert variant in check_scaled(device, "bf16", indptr, indptr[-1], n, k, block)
+    assert_planned(device, check_scaled(device, "bf16", indptr, indptr[-1], n, k, block), variant)
 
 
 def product_of_ones(device, k, lhs_scale):
@@ -152,12 +160,15 @@ def test_no_scale_leaks_between_tiles(device):
     assert (out[128:] == 512).all()
 
 
-def test_every_fp8_code_is_read_exactly(device):
-    codes = np.arange(256, dtype=np.uint8).view(FP8).reshape(256, 1)
-    out, ones = poisoned((256, 1), np.float32), np.ones((256, 1), np.float32)
-    operands = codes, np.ones((1, 1, 1), FP8), ones, np.ones((1, 1, 1), np.float32), indices([0, 256])
-    run(device, "ragged_block_scaled_bmm_f8e4m3_f32", out, *operands, scale_block=1)
-    np.testing.assert_array_equal(out, codes.astype(np.float32))
+@pytest.mark.tiers(75, 80, 89, 90)
+@pytest.mark.parametrize("block", [1, 32])
+def test_every_fp8_code_is_read_exactly(device, block):
+    codes, lhs, out = np.arange(256, dtype=np.uint8).view(FP8), np.zeros((256, 48), FP8), poisoned((256, 1), np.float32)
+    lhs[np.arange(256), np.arange(256) % 7] = codes
+    scales = np.ones((256, 48), np.float32), np.ones((1, 1, 48), np.float32)
+    operands = lhs, np.ones((1, 1, 48), FP8), *scales, indices([0, 256])
+    run(device, "ragged_block_scaled_bmm_f8e4m3_f32", out, *operands, scale_block=block)
+    np.testing.assert_array_equal(out[:, 0], codes.astype(np.float32))
 
 
 @pytest.mark.parametrize("transpose_rhs", [0, 1])
