@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import as_strided
 
 from tests.harness import assert_close, laid_out, poisoned, random, run
 from tests.kernels.moe.cases import DTYPES, HIGHEST, LOWEST, assert_planned, assert_routed, indices
@@ -113,3 +114,13 @@ def test_groups_that_reach_outside_are_skipped_whole(device, transpose_rhs):
 def test_many_waves_of_groups(gpu, type):
     table, sizes = packed([(1500, 2000, 520), (777, 1001, 333), (2048, 1024, 1024)], gap=0)
     check_groups(gpu, type, table, sizes, (2048, 2048, None))
+
+
+@pytest.mark.parametrize("gathers", [0, 1])
+@pytest.mark.parametrize(("input_stride", "weight_strides"), [(8, (16, 8)), (24, (24, 48)), (0, (24, 0))])
+def test_inputs_that_overlap_interleave_or_repeat(device, gathers, input_stride, weight_strides):
+    lhs = as_strided(random(256, np.float16, 1), (6, 24), (2 * input_stride, 2))
+    weights = as_strided(random(512, np.float16, 2), (2, 8, 24), (*(2 * each for each in weight_strides), 2))
+    out, m_sizes, order = poisoned((6, 8), np.float16), indices([2, 4]), indices(shuffled(6))
+    run(device, "grouped_gemm_f16", out, lhs, weights, m_sizes, order, permute_input=gathers)
+    assert_routed(out, lhs, weights, reference.sorted_routes(m_sizes, 6, order, gathers, 0, 1, 6, 6))
