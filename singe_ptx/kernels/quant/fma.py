@@ -11,7 +11,7 @@ _REGISTERS = 128
 _MAX_WARPS = 16
 _WARPS = 8  # in a block, unless the reduction calls for more
 _WARPS_PER_SM = 16
-_AHEAD = 2  # how many of its steps down the rows a warp asks L2 for in advance
+_AHEAD = 1  # how many of its steps down the rows a warp asks L2 for in advance
 _MAX_PARTIALS = 4096
 
 

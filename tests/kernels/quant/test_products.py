@@ -65,7 +65,7 @@ def test_partial_tiles_on_the_tensor_cores(device, format):
     [("int8", 5, BF16), ("nf4", 30, BF16), ("fp16", 50, BF16), ("int8", 100, F16), ("nf4", 270, F16)],
 )
 def test_each_tile_width(device, format, tokens, dtype):
-    assert tensor_kernel(device) in check(device, f"matmul_mat_{format}", tokens, 72, 192, (dtype,) * 3, bias_type=F32)
+    assert tensor_kernel(device) in check(device, f"matmul_mat_{format}", tokens, 136, 192, (dtype,) * 3, bias_type=F32)
 
 
 @pytest.mark.tiers(90)
@@ -76,7 +76,7 @@ def test_the_ring_and_the_tile_loop_wrap(device, format):
 
 @pytest.mark.tiers(90)
 @pytest.mark.parametrize(
-    ("format", "tokens", "reduction", "splits"), [("nf4", 70, 576, 2), ("int8", 19, 1472, 4), ("fp16", 3, 2048, 8)]
+    ("format", "tokens", "reduction", "splits"), [("nf4", 60, 576, 2), ("int8", 19, 1472, 4), ("fp16", 11, 2048, 8)]
 )
 def test_a_cluster_shares_the_reduction(device, format, tokens, reduction, splits):
     plan = check(with_sms(device, 16), f"matmul_mat_{format}", tokens, 70, reduction, bias_type=BF16)
