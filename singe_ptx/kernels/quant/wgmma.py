@@ -42,7 +42,9 @@ def choose_tiling(linear: Linear, traits: Traits) -> Tiling:
         splits *= 2
     while (splits - 1) * round_up(cdiv(linear.reduction, splits), 64 * boxes) >= linear.reduction:
         splits //= 2  # the last block would have nothing to do
-    return Tiling(tokens, groups, boxes, splits, blocks_per_sm, 2 if tokens == 256 and tiles > 1 and linear.rows > 128 else 1)
+    return Tiling(
+        tokens, groups, boxes, splits, blocks_per_sm, 2 if tokens == 256 and tiles > 1 and linear.rows > 128 else 1
+    )
 
 
 def wgmma_step(linear: Linear, traits: Traits, why: str) -> Step:

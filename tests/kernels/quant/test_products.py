@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from ml_dtypes import bfloat16
+from ml_dtypes import bfloat16, finfo
 
 from singe_ptx.kernels.activations import ACTIVATIONS
 from singe_ptx.kernels.quant import plan as planner
@@ -173,8 +173,14 @@ def test_an_infinity_stays_with_its_token(device, format, tokens, dtype):
 
 @pytest.mark.tiers(90)
 @pytest.mark.parametrize("format", ["int8", "nf4"])
-def test_rounding_errors_do_not_add_up_over_positive_inputs(device, format):
-    check_arrays(device, f"matmul_vec_{format}", varied((64, 4096), F16), np.abs(random((2, 4096), F16)), F16)
+@pytest.mark.parametrize(("kind", "dtype"), [("vec", F16), ("mat", F16), ("mat", BF16)])
+def test_rounding_errors_do_not_add_up_over_positive_inputs(device, format, kind, dtype):
+    arrays, weights = stored(format, varied((64, 4096), dtype))
+    source, output = np.abs(random((5, 4096), dtype)), poisoned((5, 64), dtype if kind == "vec" else F32)
+    assert tensor_kernel(device) in run(device, f"matmul_{kind}_{format}", *arrays, source, output)
+    exact = quant.linear(weights, source)
+    # The roundings of one weight come to less than half of eps, in the root mean square.
+    assert np.sqrt(np.mean((output - exact) ** 2) / np.mean(exact**2)) < 0.5 * float(finfo(dtype).eps)
 
 
 @pytest.mark.parametrize(("tokens", "dtype"), [(1, BF16), (37, F16)])

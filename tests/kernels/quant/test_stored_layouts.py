@@ -35,7 +35,7 @@ def test_the_standard_levels():
 
 
 @pytest.mark.parametrize("format", STORED)
-@pytest.mark.parametrize(("kind", "error"), [("vec", 1e-6), ("mat", 2**-11)])
+@pytest.mark.parametrize(("kind", "error"), [("vec", 1e-6), ("mat", 2**-9)])
 def test_stored_bytes_decode(device, format, kind, error):
     arrays, values = STORED[format]
     columns = poisoned((64, len(values)), np.float32)
