@@ -26,10 +26,12 @@ def _factors(product: Product) -> dict[str, Argument]:
     return {"alpha": Late("alpha"), "beta": Late("beta")} if product.is_scaled else {"alpha": 1.0, "beta": 0.0}
 
 
-def _output(product: Product, splits: int) -> dict[str, Argument]:
+def _output(product: Product) -> dict[str, Argument]:
+    return {**_array("out", product.out), **(_factors(product) if product.out.layout.itemsize > 2 else {})}
+
+
+def _extent(product: Product, splits: int) -> dict[str, Argument]:
     return {
-        **_array("out", product.out),
-        **_factors(product),
         "masked_rows": Pointer("masked_rows") if product.is_masked else 0,
         "rows": product.rows,
         "columns": product.columns,
@@ -42,7 +44,7 @@ def _work(product: Product, tiling: Tiling) -> dict[str, Argument]:
     # A mask leaves the first rows. Going across first deals their tiles out evenly.
     band = 1 if product.is_masked else min(down, max(1, _BAND_ROWS * down // product.rows))
     return {
-        **_output(product, tiling.splits),
+        **_extent(product, tiling.splits),
         "reduction": product.reduction,
         "split_length": tiling.split_length,
         "tile_rows": down,
@@ -68,16 +70,16 @@ def wgmma_step(
     tile, out, store = tiling.tile, product.out, _wgmma_store(product)
     lhs, rhs = planes[:2] if planes else (product.lhs, product.rhs)
     arguments = {**_work(product, tiling), "pieces": tiling.pieces(product)}
-    arguments["prefetched"] = min(_PREFETCHED, tiling.split_length // 64)
     for name, matrix, k_major, extent in (
         ("lhs", lhs, product.lhs_k_major, tile.rows),
         ("rhs", rhs, product.rhs_k_major, tile.columns),
     ):
         arguments[f"{name}_map"] = tensor_map(matrix, (64, (extent if k_major else 64) >> (tile.shared == name)))
-    if store == "tma":
-        arguments["out_map"] = tensor_map(out, (32, 16))
+    arguments |= {"out_map": tensor_map(out, (32, 16))} if store == "tma" else _output(product)
     if planes:
         arguments |= {"flags": planes[2].pointer, "flag_count": planes[2].words}
+    else:
+        arguments["prefetched"] = min(_PREFETCHED, tiling.split_length // 64)
     consumers, plane_count = cdiv(tile.rows, 64), PLANES if planes else 1
     stage_bytes = plane_count * 128 * (tile.rows + tile.columns) + _BARRIER_BYTES
     stages = tile.stages or min(_MAX_STAGES, (traits.shared_bytes - consumers * _STAGING_BYTES) // stage_bytes)
@@ -137,6 +139,7 @@ def _pipelined_step(
             **_array("lhs", product.lhs),
             **_array("rhs", product.rhs),
             **_work(product, tiling),
+            **_output(product),
             **(extra or {}),
         },
         why=_why(why, product, tiling),
@@ -194,7 +197,8 @@ def sum_step(product: Product, partial: Stored, splits: int, traits: Traits) -> 
         block=256,
         arguments={
             **_array("partial", partial),
-            **_output(product, splits),
+            **_output(product),
+            **_extent(product, splits),
             "runs_across": runs,
             "batches": product.batches,
         },

@@ -5,9 +5,8 @@ import pytest
 
 from singe_ptx.kernels.gemm import plan, tiling
 from tests.harness import assert_close, assert_within, poisoned, random, run
-from tests.reference.gemm import product
-
 from tests.kernels.gemm.products import check
+from tests.reference.gemm import product
 
 pytestmark = pytest.mark.tiers(90)
 

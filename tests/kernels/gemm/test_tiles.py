@@ -3,7 +3,6 @@
 import pytest
 
 from singe_ptx.kernels.gemm import tiling
-
 from tests.kernels.gemm.products import check
 
 LAYOUTS = [(0, 0), (0, 1), (1, 0), (1, 1)]
