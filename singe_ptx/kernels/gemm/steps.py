@@ -1,7 +1,8 @@
 """The launch of each dense kernel, once its tiling is settled."""
 
 from ...devices.traits import Traits
-from ..plan import Argument, Late, Pointer, Step, Variant, cdiv
+from ..divisor import divisor
+from ..plan import Argument, Late, Pointer, Step, Variant, cdiv, round_up
 from .inference import Stored
 from .planes import PLANES, Flags
 from .problem import Product
@@ -10,11 +11,18 @@ from .tma import is_within_tma_limits, tensor_map
 
 _STAGING_BYTES = 4 * 4096  # for each warpgroup; as in ptx/gemm/parts/staging.ptx
 _BARRIER_BYTES = 16
+_HOPPER_SM_SHARED_BYTES = 228 * 1024
 _BAND_ROWS = 2048
 _MAX_STAGES = 10
-_PREFETCHED = 8
-_HOLD = {"tma": 5, "vectors": 4, "elements": 3}
-_MATVEC = {"ROWS": 2, "UNROLL": 4, "PREFETCH": 1}
+_PREFETCHED = 0
+_BURST = 0
+_GROUP = 2
+_BLOCKS = 1
+_GRID = 1
+_KS = 4
+_POLICY = "nnn"
+_POLICIES = {"n": 0x1000000000000000, "f": 0x12F0000000000000, "l": 0x14F0000000000000}
+_MATVEC = {"ROWS": 1, "UNROLL": 4, "PREFETCH": 1}
 _FORCE_STORE = ""
 
 
@@ -30,12 +38,11 @@ def _output(product: Product) -> dict[str, Argument]:
     return {**_array("out", product.out), **(_factors(product) if product.out.layout.itemsize > 2 else {})}
 
 
-def _extent(product: Product, splits: int) -> dict[str, Argument]:
+def _extent(product: Product) -> dict[str, Argument]:
     return {
         "masked_rows": Pointer("masked_rows") if product.is_masked else 0,
         "rows": product.rows,
         "columns": product.columns,
-        "splits": splits,
     }
 
 
@@ -44,12 +51,16 @@ def _work(product: Product, tiling: Tiling) -> dict[str, Argument]:
     # A mask leaves the first rows. Going across first deals their tiles out evenly.
     band = 1 if product.is_masked else min(down, max(1, _BAND_ROWS * down // product.rows))
     return {
-        **_extent(product, tiling.splits),
+        **_extent(product),
         "reduction": product.reduction,
         "split_length": tiling.split_length,
-        "tile_rows": down,
-        "tile_columns": across,
-        "band": band,
+        "splits": divisor(tiling.splits),
+        "slab_tiles": divisor(down * across),
+        "band_tiles": divisor(band * across),
+        "band_height": divisor(band),
+        "last_band_height": divisor(down % band or band),
+        "whole_bands": down // band,
+        "band_rows": band * tiling.tile.rows * tiling.tile.cluster,
     }
 
 
@@ -60,7 +71,7 @@ def _shape(product: Product, tiling: Tiling) -> dict[str, int]:
 
 def _why(reason: str, product: Product, tiling: Tiling) -> str:
     split = f", with the reduction in {tiling.splits} parts" if tiling.splits > 1 else ""
-    blocks = tiling.pieces(product) * tiling.cluster
+    blocks = tiling.pieces(product) * tiling.tile.cluster
     return f"{reason}; the cheapest cut is {blocks} tile(s) of {tiling.tile.rows} x {tiling.tile.columns}{split}"
 
 
@@ -70,19 +81,24 @@ def wgmma_step(
     tile, out, store = tiling.tile, product.out, _wgmma_store(product)
     lhs, rhs = planes[:2] if planes else (product.lhs, product.rhs)
     arguments = {**_work(product, tiling), "pieces": tiling.pieces(product)}
-    for name, matrix, k_major, extent in (
-        ("lhs", lhs, product.lhs_k_major, tile.rows),
-        ("rhs", rhs, product.rhs_k_major, tile.columns),
-    ):
-        arguments[f"{name}_map"] = tensor_map(matrix, (64, (extent if k_major else 64) >> (tile.shared == name)))
+    width = tile.columns if product.rhs_k_major else round_up(tile.columns, 64)
+    # TMA is slow to fill rows that lie outside a matrix, so a box is no higher than one whose rows need no zeros.
+    height = min(tile.rows, product.rows) if product.lhs_k_major else tile.rows
+    loaded_width = min(width, product.columns) if product.rhs_k_major and tile.cluster == 1 else width
+    arguments["lhs_map"] = tensor_map(lhs, (64, height if product.lhs_k_major else 64))
+    arguments["rhs_map"] = tensor_map(rhs, (64, (loaded_width if product.rhs_k_major else 64) // tile.cluster))
+    arguments["loaded_bytes"] = (PLANES if planes else 1) * 128 * (height + loaded_width)
+    arguments["burst"] = _BURST
+    arguments |= {f"{x}_policy": _POLICIES[y] for x, y in zip(("lhs", "rhs", "out"), _POLICY, strict=True)}
     arguments |= {"out_map": tensor_map(out, (32, 16))} if store == "tma" else _output(product)
     if planes:
         arguments |= {"flags": planes[2].pointer, "flag_count": planes[2].words}
     else:
         arguments["prefetched"] = min(_PREFETCHED, tiling.split_length // 64)
     consumers, plane_count = cdiv(tile.rows, 64), PLANES if planes else 1
-    stage_bytes = plane_count * 128 * (tile.rows + tile.columns) + _BARRIER_BYTES
-    stages = tile.stages or min(_MAX_STAGES, (traits.shared_bytes - consumers * _STAGING_BYTES) // stage_bytes)
+    stage_bytes = plane_count * 128 * (tile.rows + width) + _BARRIER_BYTES
+    staging_bytes = 0 if store == "direct" else consumers * _STAGING_BYTES
+    stages = tile.stages or min(_MAX_STAGES, (traits.shared_bytes - staging_bytes) // stage_bytes)
     variant = Variant.of(
         "gemm/dense_wgmma.ptx",
         traits,
@@ -90,16 +106,17 @@ def wgmma_step(
         OUT=out.dtype,
         PLANES=plane_count,
         **_shape(product, tiling),
-        SHARED=tile.shared,
+        CLUSTER=tile.cluster,
         STAGES=stages,
         STORE=store,
-        HOLD=_HOLD[store],
+        GROUP=_GROUP,
+        BLOCKS=_BLOCKS,
     )
     return Step(
         variant,
-        grid=tiling.cluster * min(traits.sm_count // tiling.cluster, tiling.pieces(product)),
+        grid=tiling.tile.cluster * min(_GRID * traits.sm_count // tiling.tile.cluster, tiling.pieces(product)),
         block=128 + 128 * consumers,
-        shared_bytes=stages * stage_bytes + consumers * _STAGING_BYTES,
+        shared_bytes=stages * stage_bytes + staging_bytes,
         arguments=arguments,
         why=_why("Hopper has wgmma and TMA", product, tiling),
     )
@@ -108,7 +125,7 @@ def wgmma_step(
 def _wgmma_store(product: Product) -> str:
     out = product.out
     if not out.has_whole_chunks:
-        return "elements"
+        return _FORCE_STORE or "elements"
     is_plain = out.dtype == "f32" and not (product.is_scaled or product.is_masked)
     return _FORCE_STORE or ("tma" if is_plain and is_within_tma_limits(out) else "vectors")
 
@@ -134,7 +151,7 @@ def _pipelined_step(
         Variant.of(file, traits, **constants, **shape),
         grid=tiling.pieces(product),
         block=threads_per_part * (tile.rows // part_rows) * (tile.columns // part_columns),
-        shared_bytes=stages * stage_bytes,
+        shared_bytes=max(stages * stage_bytes, _spreading_bytes(tiling.pieces(product), traits)),
         arguments={
             **_array("lhs", product.lhs),
             **_array("rhs", product.rhs),
@@ -144,6 +161,15 @@ def _pipelined_step(
         },
         why=_why(why, product, tiling),
     )
+
+
+def _spreading_bytes(blocks: int, traits: Traits) -> int:
+    """Shared memory that keeps an SM to its share of a small grid.
+
+    A grid that starts while the previous kernel still runs would otherwise crowd onto the SMs that are free first.
+    """
+    share = cdiv(blocks, traits.sm_count)
+    return _HOPPER_SM_SHARED_BYTES // (share + 1) if traits.arch >= 90 else 0
 
 
 def mma_step(product: Product, tiling: Tiling, traits: Traits) -> Step:
@@ -167,8 +193,11 @@ def mma_f64_step(product: Product, tiling: Tiling, traits: Traits) -> Step:
         tiling,
         traits,
         threads_per_part=32,
-        stage_bytes=16 * 8 * (tiling.tile.rows + tiling.tile.columns + 8),
+        stage_bytes=(tiling.tile.depth + 4) * 8 * (tiling.tile.rows + tiling.tile.columns),
         why=f"sm_{traits.arch} has mma.sync for f64",
+        UNIT=2 if product.lhs.has_whole_chunks and product.rhs.has_whole_chunks else 1,
+        DEPTH=tiling.tile.depth,
+        KS=_KS,
     )
 
 
@@ -186,6 +215,7 @@ def fma_step(product: Product, tiling: Tiling, traits: Traits, why: str, flags: 
         T=product.lhs.dtype,
         OUT=product.out.dtype,
         DEPTH=depth,
+        RHS_UNIT=4 if product.rhs.dtype == "f32" and not product.rhs_k_major and product.rhs.has_whole_chunks else 1,
     )
 
 
@@ -198,8 +228,10 @@ def sum_step(product: Product, partial: Stored, splits: int, traits: Traits) -> 
         arguments={
             **_array("partial", partial),
             **_output(product),
-            **_extent(product, splits),
-            "runs_across": runs,
+            **_extent(product),
+            "splits": splits,
+            "rows_down": divisor(product.rows),
+            "runs_across": divisor(runs),
             "batches": product.batches,
         },
         why=f"the {splits} parts of the reduction are added in a fixed order",

@@ -13,7 +13,7 @@ class Tile(NamedTuple):
     columns: int
     nanoseconds: float  # that an SM of an H100 takes over 64 of the reduction
     part: tuple[int, int] = (0, 0)  # of a warp, or with multiply-adds of a thread
-    shared: str = "none"  # the operand that a cluster of two blocks shares
+    cluster: int = 1  # blocks, one above the other, that share the loads of rhs
     depth: int = 16
     stages: int = 0
 
@@ -25,34 +25,29 @@ class Tiling(NamedTuple):
 
     def counts(self, product: Product) -> tuple[int, int]:
         """Of the tiles, or clusters of them, down and across the output."""
-        rows, columns, _, _, shared, *_ = self.tile
-        return cdiv(product.rows, rows << (shared == "rhs")), cdiv(product.columns, columns << (shared == "lhs"))
+        return cdiv(product.rows, self.tile.rows * self.tile.cluster), cdiv(product.columns, self.tile.columns)
 
     def pieces(self, product: Product) -> int:
         down, across = self.counts(product)
         return down * across * product.batches * self.splits
 
-    @property
-    def cluster(self) -> int:
-        return 1 if self.tile.shared == "none" else 2
-
 
 WGMMA_TILES = [
-    Tile(128, 256, 640, shared="rhs"),
+    Tile(128, 256, 640, cluster=2),
     Tile(128, 256, 700),
-    Tile(128, 192, 500, shared="rhs"),
-    Tile(128, 128, 360, shared="rhs"),
-    Tile(128, 128, 365, shared="lhs"),
-    Tile(64, 128, 260, shared="rhs"),
+    Tile(128, 192, 500, cluster=2),
+    Tile(128, 128, 360, cluster=2),
+    Tile(128, 128, 365),
+    Tile(64, 128, 260, cluster=2),
     Tile(64, 128, 300),
     Tile(64, 64, 200),
     Tile(16, 128, 230),
     Tile(16, 64, 130),
 ]
-PLANE_TILES = [Tile(128, 128, 2000, shared="rhs"), Tile(128, 128, 2200)]
+PLANE_TILES = [Tile(128, 128, 2000, cluster=2), Tile(128, 128, 2200)]
 MMA_TILES = [Tile(128, 128, 600, (64, 64)), Tile(64, 64, 250, (32, 32)), Tile(16, 128, 250, (16, 32))]
 MMA_F64_TILES = [Tile(128, 128, 5000, (64, 32)), Tile(64, 64, 1500, (32, 32)), Tile(32, 64, 900, (32, 16))]
-FMA_TILES = [Tile(128, 128, 6000, (8, 8)), Tile(64, 64, 2000, (4, 4)), Tile(16, 128, 1100, (4, 4))]
+FMA_TILES = [Tile(64, 128, 3000, (8, 8)), Tile(64, 64, 2000, (4, 4)), Tile(16, 128, 1100, (4, 4))]
 
 _MEMORY_BYTES_PER_NANOSECOND = 22  # for each SM
 _TILE_NANOSECONDS = 300
@@ -84,7 +79,7 @@ def choose_tiling(product: Product, tiles: Iterable[Tile], traits: Traits) -> Ti
 
 def nanoseconds(product: Product, tiling: Tiling, traits: Traits) -> float:
     tile = tiling.tile
-    waves = cdiv(tiling.pieces(product), traits.sm_count // tiling.cluster)
+    waves = cdiv(tiling.pieces(product), traits.sm_count // tile.cluster)
     multiplying = waves * (tiling.split_length / 64 * tile.nanoseconds + _TILE_NANOSECONDS)
     input_bytes = (product.lhs.layout.size + product.rhs.layout.size) * product.lhs.layout.itemsize
     bandwidth = _MEMORY_BYTES_PER_NANOSECOND * traits.sm_count

@@ -11,7 +11,7 @@ LAYOUTS = [(0, 0), (0, 1), (1, 0), (1, 1)]
 def with_layouts(tiles):
     """The first tile in every layout, and the others in two that differ on both sides."""
     return [
-        pytest.param(tile, layout, id=f"{tile.rows}x{tile.columns}-{tile.shared}-{layout[0]}{layout[1]}")
+        pytest.param(tile, layout, id=f"{tile.rows}x{tile.columns}-{tile.cluster}-{layout[0]}{layout[1]}")
         for i, tile in enumerate(tiles)
         for layout in (LAYOUTS if not i else LAYOUTS[:2] if tile.rows < 64 else [(0, i % 2), (1, 1 - i % 2)])
     ]
