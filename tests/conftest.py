@@ -78,3 +78,22 @@ def gpu():
 @pytest.fixture
 def emulator():
     return sp.get_device("emulator", "sm_90")
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")
+
+
+@pytest.fixture
+def cupy(gpu):
+    return pytest.importorskip("cupy")
+
+
+@pytest.fixture
+def jax(gpu):
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    module = pytest.importorskip("jax")
+    if module.default_backend() != "gpu":
+        pytest.skip("JAX has no GPU")
+    return module

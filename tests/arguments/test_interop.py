@@ -1,7 +1,6 @@
 """Arrays of other libraries, in both directions and with no copy."""
 
 import gc
-import os
 
 import ml_dtypes
 import numpy as np
@@ -14,25 +13,6 @@ from tests.snippets import SAXPY
 
 DTYPES = [np.float32, np.float16, ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, np.int32]
 SLOW = 200_000_000  # cycles for which a stream is kept busy
-
-
-@pytest.fixture
-def torch():
-    return pytest.importorskip("torch")
-
-
-@pytest.fixture
-def cupy(gpu):
-    return pytest.importorskip("cupy")
-
-
-@pytest.fixture
-def jax(gpu):
-    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
-    module = pytest.importorskip("jax")
-    if module.default_backend() != "gpu":
-        pytest.skip("JAX has no GPU")
-    return module
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,176 @@
+"""Elementwise operations, reductions and row operations, on f16, bf16 and f32."""
+
+import math
+from itertools import zip_longest
+
+from ..arguments import scalars
+from ..errors import ArgumentError
+from .calling import Array, operation, run, shape_of
+from .kinds import dense, empty
+
+
+def _binary(name: str, a: Array, b: Array) -> Array:
+    lengths = [m if n == 1 else n for m, n in zip_longest(a.shape[::-1], b.shape[::-1], fillvalue=1)]
+    run(f"broadcast_{name}_{{}}", a, dense(a), dense(b), out := empty(a, tuple(lengths[::-1])))
+    return out
+
+
+def _unary(name: str, x: Array, *factor: float) -> Array:
+    run(f"{name}_{{}}", x, dense(x), out := empty(x, x.shape), *factor)
+    return out
+
+
+def _reduction(name: str, x: Array, axis: int | None) -> Array:
+    shape = tuple(x.shape)
+    if axis is None:
+        run(f"{name}_{{}}", x, dense(x), out := empty(x, ()))
+        return out
+    if not shape:
+        raise ArgumentError(f"axis: expected None for an array of rank 0; got {axis!r}")
+    axis = scalars.integer(axis, -len(shape), len(shape) - 1, "an axis") % len(shape)
+    outer, inner = shape[:axis], shape[axis + 1 :]
+    run(
+        f"{name}_axis_{{}}",
+        x,
+        dense(x),
+        out := empty(x, outer + inner),
+        math.prod(outer),
+        shape[axis],
+        math.prod(inner),
+    )
+    return out
+
+
+@operation
+def add(a: Array, b: Array) -> Array:
+    """a + b, with NumPy's broadcasting."""
+    return _binary("add", a, b)
+
+
+@operation
+def sub(a: Array, b: Array) -> Array:
+    """a - b, with NumPy's broadcasting."""
+    return _binary("sub", a, b)
+
+
+@operation
+def mul(a: Array, b: Array) -> Array:
+    """a * b, with NumPy's broadcasting."""
+    return _binary("mul", a, b)
+
+
+@operation
+def div(a: Array, b: Array) -> Array:
+    """a / b, with NumPy's broadcasting."""
+    return _binary("div", a, b)
+
+
+@operation
+def neg(x: Array) -> Array:
+    """-x."""
+    return _unary("neg", x)
+
+
+@operation
+def relu(x: Array) -> Array:
+    """max(x, 0)."""
+    return _unary("relu", x)
+
+
+@operation
+def exp(x: Array) -> Array:
+    """e to the x."""
+    return _unary("exp", x)
+
+
+@operation
+def log(x: Array) -> Array:
+    """The natural logarithm."""
+    return _unary("log", x)
+
+
+@operation
+def sqrt(x: Array) -> Array:
+    """The square root."""
+    return _unary("sqrt", x)
+
+
+@operation
+def tanh(x: Array) -> Array:
+    """The hyperbolic tangent."""
+    return _unary("tanh", x)
+
+
+@operation
+def sigmoid(x: Array) -> Array:
+    """1 / (1 + exp(-x))."""
+    return _unary("sigmoid", x)
+
+
+@operation
+def silu(x: Array) -> Array:
+    """x * sigmoid(x)."""
+    return _unary("silu", x)
+
+
+@operation
+def gelu(x: Array) -> Array:
+    """GELU in the erf form."""
+    return _unary("gelu", x)
+
+
+@operation
+def scale(x: Array, factor: float) -> Array:
+    """x * factor, with the factor in f32."""
+    return _unary("scale", x, factor)
+
+
+@operation
+def sum(x: Array, axis: int | None = None) -> Array:
+    """Over one axis, or over all."""
+    return _reduction("sum", x, axis)
+
+
+@operation
+def mean(x: Array, axis: int | None = None) -> Array:
+    """Over one axis, or over all."""
+    return _reduction("mean", x, axis)
+
+
+@operation
+def softmax(x: Array) -> Array:
+    """Over the last axis."""
+    return _unary("softmax", x)
+
+
+@operation
+def layer_norm(x: Array, weight: Array, bias: Array, eps: float = 1e-5) -> Array:
+    """Over the last axis."""
+    run("layernorm_{}", x, dense(x), dense(weight), dense(bias), out := empty(x, x.shape), eps=eps)
+    return out
+
+
+@operation
+def rms_norm(x: Array, weight: Array, eps: float = 1e-5) -> Array:
+    """Over the last axis."""
+    run("rmsnorm_{}", x, dense(x), dense(weight), out := empty(x, x.shape), eps=eps)
+    return out
+
+
+@operation
+def topk(x: Array, k: int, renormalize: bool = False) -> tuple[Array, Array]:
+    """The k largest of the last axis, descending, and their i32 indices. `renormalize` makes them sum to 1."""
+    *rows, columns = shape_of("x", x, "..., columns")
+    count, k = math.prod(rows), scalars.integer(k, 0, 2**31, "k")
+    values, indices = empty(x, (*rows, k)), empty(x, (*rows, k), "i32")
+    run("topk", x, dense(x).reshape(count, columns), values.reshape(count, k), indices.reshape(count, k), renormalize)
+    return values, indices
+
+
+@operation
+def embed(table: Array, tokens: Array) -> Array:
+    """The rows of a 16-bit table for 32-bit ids of any shape. An id outside the table gives zeros."""
+    count, channels = math.prod(tokens.shape), shape_of("table", table, "rows, channels")[1]
+    out = empty(table, (*tokens.shape, channels))
+    run("embed", table, dense(tokens).reshape(count), dense(table), out.reshape(count, channels))
+    return out
