@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test check validate
+.PHONY: demo test check validate check-install
 
 demo: .venv/runtime
 	$(BIN)/singe-ptx demo
@@ -16,6 +16,9 @@ check: .venv/development
 
 validate: .venv/development
 	$(BIN)/python -m tools.validate
+
+check-install:
+	PYTHON=$(PYTHON) tools/check_install.sh
 
 .venv/runtime: pyproject.toml
 	$(PYTHON) -m venv .venv
