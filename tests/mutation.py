@@ -51,8 +51,8 @@ def _mutate(draw, parameter, arguments):
 def check_mutations(device, name, valid_arguments, check, examples=12):
     """`valid_arguments()` makes a fresh, small, valid call, by keyword.
 
-    For a call that is accepted, `check(before, after)` must hold the arrays in `after` to what the contract makes of the
-    arguments in `before`. Those have the same strides, and omitted parameters are left out of both.
+    For a call that is accepted, `check(before, after)` must hold the arrays in `after` to what the contract makes of
+    the arguments in `before`. Those have the same strides, and omitted parameters are left out of both.
     """
     parameters = registry.find(name).parameters
 

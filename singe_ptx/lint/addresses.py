@@ -5,7 +5,7 @@ from functools import cache
 
 from ..source.checks.problem import Problem
 from ..source.checks.resolving import Step
-from ..source.syntax import TYPE_BITS, Address, Constant, Displaced, Instruction, Name, Operand, Variable
+from ..source.syntax import TYPE_BITS, Address, Constant, Displaced, Instruction, Name, Operand, Variable, names_in
 from .flow import Flow, Register
 
 _DEPTH = 8  # how many instructions back a value is followed
@@ -170,8 +170,9 @@ def narrow_products(flow: Flow) -> Iterator[Problem]:
             product = products.overflowing(
                 i, each.operands[1], is_conversion and not offsets.isdisjoint(flow.writes[i])
             )
-            if product and product not in reported:
-                reported.add(product)
+            # Once for each declaration, so that a compiler's numbered registers give one finding a function.
+            if product and (variable := step.variable(next(names_in(each.operands[1])))) not in reported:
+                reported.add(variable)
                 yield Problem(
                     product.at, "W301", "this 32-bit product can overflow before it is widened into an address"
                 )

@@ -8,6 +8,7 @@ from ..source.checks.special_registers import SPECIAL_REGISTERS
 from ..source.syntax import Label, Variable
 from .flow import Block, Flow
 
+_COMPILER_REGISTERS = ("%SP", "%SPL", "temp_param_reg")  # nvcc declares these in any case
 _COMPILER_LABEL = re.compile(r"\$|L?BB[0-9]|L?(?:tmp|func_begin|func_end)[0-9]")  # debug information refers to these
 
 
@@ -15,7 +16,7 @@ def unused(flow: Flow) -> Iterator[Problem]:
     body = flow.body
     named = {found for step in body.steps for found in step.names.values()}.union(*body.lists.values())
     for variable in body.variables:
-        if variable.space == "reg" and variable not in named:
+        if variable.space == "reg" and variable not in named and variable.name not in _COMPILER_REGISTERS:
             yield Problem(variable.at, "W401", f"the register {_shown(variable)} is never used")
     for parameter in body.function.parameters:
         if parameter not in named:
@@ -64,12 +65,16 @@ def read_before_write(flow: Flow) -> Iterator[Problem]:
         for i in block.steps:
             instruction = flow.steps[i].instruction
             for register in flow.reads[i]:
-                if register in written or register in reported or register.variable in flow.body.function.parameters:
+                if (
+                    register in written
+                    or register.variable in reported
+                    or register.variable in flow.body.function.parameters
+                ):
                     continue
                 # A compiler carries a value that does not matter on some path by copying a register with none.
                 is_carried = instruction.opcode in ("mov", "selp") and register.variable.count is not None
                 if not is_carried and (register not in bit or unwritten >> bit[register] & 1):
-                    reported.add(register)
+                    reported.add(register.variable)
                     when = "before it is written on some path" if register in bit else "but never written"
                     yield Problem(instruction.at, "W101", f"{register.name} is read {when}")
             written.update(flow.writes[i])

@@ -130,7 +130,7 @@ class _Parser(Cursor):
                 continue
             name = self.advance()[1:]
             values = [expressions.natural(self)] if self.token[0].isdigit() else []
-            while values and self.accept(","):
+            while 0 < len(values) < 3 and self.accept(","):
                 values.append(expressions.natural(self))
             tuning[name] = tuple(values)
         return tuning

@@ -179,6 +179,8 @@ class _Checker:
                 if is_wide and TYPE_BITS[found.type] == 32
                 else ""
             )
+        if not spaces and found.space == "param" and self._instruction.opcode in ("ld", "st"):
+            return f"is a parameter, which takes {self._instruction.opcode}.param"
         if spaces and found.space not in spaces:
             return f"must be in .{' or .'.join(sorted(spaces))} memory, but {operand.base.text} is in .{found.space}"
         return ""

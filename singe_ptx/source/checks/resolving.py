@@ -57,6 +57,8 @@ class Resolver:
         body, scope = Body(function), Scope(self._scope)
         for parameter in (*function.results, *function.parameters):
             self._declare(scope, parameter)
+            if function.is_entry and parameter.space != "param":
+                self.problems.append(Problem(parameter.at, "E203", "the parameters of an entry must be .param"))
         self._walk(block, scope, body)
         return body
 
