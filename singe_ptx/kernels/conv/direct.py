@@ -23,9 +23,12 @@ def _plane_arguments(conv: Convolution) -> dict[str, Argument]:
         **arguments.images(conv),
         "weight": Pointer("weight"),
         "out_plane_bytes": conv.output_pixels * conv.out.itemsize,
-        "input_plane_bytes": conv.input_pixels * conv.input.itemsize,
         "filter_bytes": conv.reduction * conv.weight.itemsize,
     }
+
+
+def _channel_loop(conv: Convolution) -> dict[str, Argument]:
+    return {"group_in": conv.group_in, "input_plane_bytes": conv.input_pixels * conv.input.itemsize}
 
 
 def _strip_step(conv: Convolution, variant: Variant, height: int, **more: Argument) -> Step:
@@ -97,7 +100,7 @@ def plan_window(conv: Convolution, traits: Traits) -> Plan | None:
         VECTOR=vector,
         SHIFT=columns.first % vector,
     )
-    return Plan([_strip_step(conv, variant, height, group_in=conv.group_in)])
+    return Plan([_strip_step(conv, variant, height, **_channel_loop(conv))])
 
 
 def plan_direct(conv: Convolution, traits: Traits, why: str) -> Plan:
@@ -109,7 +112,7 @@ def plan_direct(conv: Convolution, traits: Traits, why: str) -> Plan:
         **geometry(conv, "input", "output", "kernel", "stride", "dilation", "first"),
         "threads": threads,
         "threads_across": across,
-        "group_in": conv.group_in,
+        **_channel_loop(conv),
         "channels_out": conv.channels_out,
         "group_out": conv.group_out,
     }
