@@ -9,14 +9,14 @@ from .problem import Product
 from .tiling import Tiling
 from .tma import is_within_tma_limits, tensor_map
 
-_STAGING_BYTES = 4 * 4096  # for each warpgroup; as in ptx/gemm/parts/staging.ptx
+_STAGING_BYTES = 4096  # for each 16 rows of a tile; as in ptx/gemm/parts/staging.ptx
 _BARRIER_BYTES = 16
 _HOPPER_SM_SHARED_BYTES = 228 * 1024
 _BAND_ROWS = 2048
 _MAX_STAGES = 10
 _PREFETCHED = 0
 _BURST = 0
-_GROUP = 2
+_GROUP = 1
 _BLOCKS = 1
 _GRID = 1
 _KS = 4
@@ -97,8 +97,8 @@ def wgmma_step(
         arguments["prefetched"] = min(_PREFETCHED, tiling.split_length // 64)
     consumers, plane_count = cdiv(tile.rows, 64), PLANES if planes else 1
     stage_bytes = plane_count * 128 * (tile.rows + width) + _BARRIER_BYTES
-    staging_bytes = 0 if store == "direct" else consumers * _STAGING_BYTES
-    stages = tile.stages or min(_MAX_STAGES, (traits.shared_bytes - staging_bytes) // stage_bytes)
+    staging_bytes = 0 if store == "direct" else tile.rows // 16 * _STAGING_BYTES
+    stages = tile.stages or min(_MAX_STAGES, ((traits.shared_bytes if _BLOCKS == 1 else 113 * 1024) - staging_bytes) // stage_bytes)
     variant = Variant.of(
         "gemm/dense_wgmma.ptx",
         traits,
