@@ -6,22 +6,23 @@ from .arguments import product_arguments, product_constants, strided
 from .formats import BITS, table_bytes, weights_per_element
 from .problem import Linear
 
-_ROWS = 4  # that a warp takes at a time
-_REGISTERS = 128
+_TOKENS = (1, 2, 4)
+_SMALL_BYTES = 12 * 2**20
 _MAX_WARPS = 16
 _WARPS = 8  # in a block, unless the reduction calls for more
 _WARPS_PER_SM = 16
-_AHEAD = 1  # how many of its steps down the rows a warp asks L2 for in advance
 _MAX_PARTIALS = 4096
 
 
 def fma_step(linear: Linear, traits: Traits, why: str) -> Step:
     weights, format = linear.weights, linear.weights.format
-    tokens = 1 if linear.tokens == 1 else 4
+    tokens = next((each for each in _TOKENS if each >= linear.tokens), _TOKENS[-1])
     run = min(128 // BITS[format], 32 if tokens == 1 else 16)  # a lane keeps run * runs inputs of each token
     is_wide = weights.has_runs_of(run)
     run, runs = (run, 2 if run == 8 else 1) if is_wide else (weights_per_element(format), 4)
-    rows = _ROWS if is_wide and tokens == 1 else 2
+    # A small layer is all latency. With few registers its blocks start beside the previous kernel's, and prefetch all.
+    is_small = not weights.statistics and 2 * weights.matrix.layout.size <= _SMALL_BYTES
+    rows = 4 if is_wide and tokens < 4 and not is_small else 2
 
     panels = max(1, cdiv(linear.reduction, 32 * run * runs))
     across = cdiv(panels, cdiv(panels, _MAX_WARPS))
@@ -44,12 +45,11 @@ def fma_step(linear: Linear, traits: Traits, why: str) -> Step:
         ROWS=rows,
         RUNS=runs,
         RUN=run,
-        REGISTERS=_REGISTERS,
         INPUT_PIECE=run if is_wide and linear.input.has_aligned_rows else 1,
     )
     arguments = product_arguments(linear) | strided("matrix", weights.matrix) | strided("input", linear.input)
     arguments |= {"block_rows": block_rows, "row_blocks": row_blocks, "token_groups": token_groups}
     if is_wide:
-        arguments["ahead"] = _AHEAD * down * rows
+        arguments["ahead"] = block_rows if is_small else down * rows
     shared_bytes = table_bytes(format) + 4 * across * block_rows * tokens
     return Step(variant, row_blocks * copies, (32, across, down), arguments, why, shared_bytes)

@@ -4,6 +4,8 @@ from dataclasses import replace
 
 from ...devices.traits import Traits
 from ..gemm.inference import Stored
+from ..gemm.plan import plan_product
+from ..gemm.problem import Product
 from ..gemm.repack import SPARE_SCRATCH_BYTES
 from ..gemm.tma import is_within_tma_limits
 from ..plan import Plan, Pointer, Step, cdiv
@@ -13,9 +15,11 @@ from .mma import mma_step
 from .problem import Linear, Weights
 from .wgmma import wgmma_step
 
-_MAX_FMA_TOKENS = 1  # beyond these, the tensor cores are faster
-_MAX_FMA_TOKENS_BEFORE_COPYING = 8  # the same, where they would need a copy of the weights
+_MAX_FMA_TOKENS = 4  # one pass over the weights serves so many
+_MAX_FMA_TOKENS_BEFORE_COPYING = 8  # where the tensor cores would need a copy of the weights
 _MAX_FMA_TOKENS_BEFORE_SPLITTING = 24  # and where that copy would be in three parts
+_MIN_DENSE_TOKENS = 512
+_MIN_DENSE_TOKENS_WITHOUT_WGMMA = 65
 _MAX_TRUNCATING_REDUCTION = 4096  # tensor cores truncate as they add; over this many terms that stays within 2e-5
 _COPY_BYTES = SPARE_SCRATCH_BYTES // 2 - 256  # for each operand
 
@@ -32,6 +36,9 @@ def plan_linear(linear: Linear, traits: Traits) -> Plan:
     input_parts = "" if _is_readable(Weights.plain(linear.input), traits) else "v"
     if weight_parts or input_parts:
         return _plan_on_copies(linear, traits, linear.input.dtype, weight_parts, input_parts)
+    if _suits_dense_kernels(linear, traits):
+        matrix = replace(linear.weights.matrix, transposed=True)
+        return plan_product(Product(linear.output, linear.input, matrix), traits)
     return Plan([_tensor_core_step(linear, traits)])
 
 
@@ -58,7 +65,8 @@ def _tensor_core_obstacle(linear: Linear, traits: Traits) -> str:
     """Why f32 arithmetic is needed, or is faster."""
     if not linear.reduction:
         return "the reduction is empty"
-    if linear.tokens <= _MAX_FMA_TOKENS:
+    decodes_in_16_bits = linear.may_round and linear.weights.statistics
+    if linear.tokens <= (1 if decodes_in_16_bits else _MAX_FMA_TOKENS):
         return "f32 arithmetic keeps up with memory for so few tokens"
     is_precise = linear.weights.format == linear.input.dtype and linear.reduction <= _MAX_TRUNCATING_REDUCTION
     if linear.output.dtype == "f32" and not linear.may_round and not is_precise:
@@ -102,6 +110,14 @@ def _are_weights_ready(linear: Linear, traits: Traits) -> bool:
 def _needs_no_copy(linear: Linear, traits: Traits) -> bool:
     is_input_ready = _is_readable(Weights.plain(linear.input), traits)
     return _shares_a_type(linear, traits) and _are_weights_ready(linear, traits) and is_input_ready
+
+
+def _suits_dense_kernels(linear: Linear, traits: Traits) -> bool:
+    """They have larger tiles, but no bias or activation."""
+    is_bare = not linear.weights.statistics and not linear.addend and linear.act == "none"
+    is_large = linear.tokens >= (_MIN_DENSE_TOKENS if traits.has_wgmma else _MIN_DENSE_TOKENS_WITHOUT_WGMMA)
+    has_kernel = linear.output.dtype in (linear.input.dtype, "f32")
+    return is_bare and is_large and has_kernel and linear.weights.matrix.layout.shape[0] == linear.batches
 
 
 def _tensor_core_step(linear: Linear, traits: Traits) -> Step:

@@ -1,5 +1,7 @@
-"""Shapes the launch of the product on Hopper's tensor cores."""
+"""Shapes the launch of the product on Hopper's tensor cores, by estimating the time of each way to tile it."""
 
+from collections.abc import Iterator
+from itertools import product
 from typing import NamedTuple
 
 from ...devices.traits import Traits
@@ -9,11 +11,23 @@ from .arguments import product_arguments, product_constants
 from .formats import BITS, table_bytes
 from .problem import Linear
 
-_TILE_TOKENS = (8, 16, 32, 64, 128, 256)
-_PITCH = (64 + 4) * 4  # of the staged sums
+# These mirror ptx/quant/product_wgmma.ptx.
+_PITCH = (64 + 4) * 4
 _MAX_STAGES = 12
 _BARRIER_BYTES = 16 * _MAX_STAGES + 8
-_AHEAD_BYTES = 0  # of weights that are asked of L2 before the previous kernel has ended
+
+_RESERVED_BYTES = 1024  # of shared memory, by the system, for each block
+_MIN_STAGES_WHEN_PAIRED = 4
+
+# Nanoseconds, fitted to an H200. A step is 64 rows by 16 of the reduction.
+_STEP_PER_TOKEN = {16: 0.37, 8: 0.31, 4: 0.29}  # by the bits of a weight
+_STEP_DECODING = {16: 0, 8: 14, 4: 20}
+_STEP_ALONE = 14  # more, where no other warpgroup fills the gaps
+_LOAD_LATENCY = 900
+_BYTE_INTO_SM = 1 / 110
+_BYTE_FROM_MEMORY = 1 / 4200
+_STORE_PER_TOKEN = 8
+_EXCHANGE = {1: 0, 2: 250, 4: 400, 8: 550}
 
 
 class Tiling(NamedTuple):
@@ -21,68 +35,96 @@ class Tiling(NamedTuple):
     groups: int  # of 64 rows
     boxes: int  # of 64 along the reduction, in a stage
     splits: int
-    blocks_per_sm: int
-    sharers: int = 1
+    blocks_per_sm: int  # that there is room for
+
+    @property
+    def rows(self) -> int:
+        return 64 * self.groups
+
+    def tiles(self, linear: Linear) -> int:
+        return cdiv(linear.rows, self.rows) * cdiv(linear.tokens, self.tokens) * linear.batches
+
+    def split_length(self, linear: Linear) -> int:
+        return round_up(cdiv(linear.reduction, self.splits), 64 * self.boxes)
+
+    def stage_bytes(self, format: str) -> int:
+        return self.boxes * (self.rows * 8 * BITS[format] + self.tokens * 128)
+
+    def other_bytes(self, format: str) -> int:
+        return round_up(self.groups * min(self.tokens, 64) * _PITCH + table_bytes(format) + _BARRIER_BYTES, 1024)
+
+    def stages(self, format: str, traits: Traits) -> int:
+        room = (traits.shared_bytes + _RESERVED_BYTES) // self.blocks_per_sm - _RESERVED_BYTES
+        return min(_MAX_STAGES, (room - self.other_bytes(format)) // self.stage_bytes(format))
+
+
+def tilings(linear: Linear, traits: Traits) -> Iterator[Tiling]:
+    format = linear.weights.format
+    for tokens, groups, splits in product((16, 32, 64, 128, 256), (1, 2), _EXCHANGE):
+        if tokens >= 2 * max(16, linear.tokens) or (tokens > 64 and (splits > 1 or groups == 1)):
+            continue
+        boxes = 2 if tokens < (256 if linear.weights.statistics else 64) else 1
+        # With half an SM each, the next kernel's blocks can start early, and clusters are easier to place.
+        paired = Tiling(tokens, groups, boxes, splits, 2)
+        is_paired = tokens * groups <= 64 and paired.stages(format, traits) >= _MIN_STAGES_WHEN_PAIRED
+        tiling = paired if is_paired else paired._replace(blocks_per_sm=1)
+        places = traits.sm_count if is_paired or splits <= 2 else traits.sm_count * 7 // 8
+        is_one_wave = splits * tiling.tiles(linear) <= places
+        if splits == 1 or (is_one_wave and (splits - 1) * tiling.split_length(linear) < linear.reduction):
+            yield tiling
+
+
+def nanoseconds(linear: Linear, tiling: Tiling, traits: Traits) -> float:
+    format, bits = linear.weights.format, BITS[linear.weights.format]
+    turns = cdiv(tiling.tiles(linear) * tiling.splits, traits.sm_count)
+    resident = min(turns, tiling.blocks_per_sm)
+    stages = turns * tiling.split_length(linear) // (64 * tiling.boxes)
+    step = _STEP_PER_TOKEN[bits] * tiling.tokens + _STEP_DECODING[bits] * (1 if linear.may_round else 1.6)
+    step += _STEP_ALONE if resident * tiling.groups == 1 else 0
+    per_stage = max(
+        step * 4 * tiling.boxes * tiling.groups,
+        tiling.stage_bytes(format) * _BYTE_INTO_SM,
+        _LOAD_LATENCY / (tiling.stages(format, traits) * resident),
+    )
+    on_sm = stages * per_stage
+    from_memory = linear.weights.matrix.layout.size * linear.weights.matrix.layout.itemsize * _BYTE_FROM_MEMORY
+    ending = turns * _STORE_PER_TOKEN * tiling.tokens * (1 + tiling.groups) / 2 + _EXCHANGE[tiling.splits]
+    # The two limits overlap, but not perfectly.
+    return max(on_sm, from_memory) + min(on_sm, from_memory) / 5 + ending
 
 
 def choose_tiling(linear: Linear, traits: Traits) -> Tiling:
-    bits = BITS[linear.weights.format]
-    tokens = next((each for each in _TILE_TOKENS if each >= linear.tokens), _TILE_TOKENS[-1])
-    groups = 2 if tokens > 64 or bits < 16 else 1
-    boxes = 1 if tokens > 32 else 2
-    blocks_per_sm = 1 if tokens > 64 else 2
-    tiles = cdiv(linear.rows, 64 * groups) * cdiv(linear.tokens, tokens) * linear.batches
-    splits = 1
-    while (
-        splits < min(8, tokens // 2)
-        and tokens <= 64
-        and 2 * splits * tiles <= traits.sm_count * (2 if bits < 16 and tokens <= 64 else 1)
-        and linear.reduction >= 512 * splits
-    ):
-        splits *= 2
-    while (splits - 1) * round_up(cdiv(linear.reduction, splits), 64 * boxes) >= linear.reduction:
-        splits //= 2  # the last block would have nothing to do
-    return Tiling(
-        tokens, groups, boxes, splits, blocks_per_sm, 2 if tokens == 256 and tiles > 1 and linear.rows > 128 else 1
-    )
+    return min(tilings(linear, traits), key=lambda tiling: nanoseconds(linear, tiling, traits))
 
 
 def wgmma_step(linear: Linear, traits: Traits, why: str) -> Step:
-    weights, tiling = linear.weights, choose_tiling(linear, traits)
-    tokens, groups, boxes, splits, blocks_per_sm, sharers = tiling
-    rows, depth, row_bytes = 64 * groups, 64 * boxes, 8 * BITS[weights.format] * boxes
-    stage_bytes = rows * row_bytes + tokens * 2 * depth
-    other_bytes = round_up(groups * min(tokens, 64) * _PITCH + table_bytes(weights.format) + _BARRIER_BYTES, 1024)
-    room = (traits.shared_bytes + 1024) // blocks_per_sm - 1024  # the system takes 1 KiB of each block
-    row_tiles, token_tiles = cdiv(linear.rows, rows * sharers), cdiv(linear.tokens, tokens)
-    tiles = row_tiles * token_tiles * linear.batches
-    grid = tiles * splits if splits > 1 else sharers * min(tiles, blocks_per_sm * traits.sm_count // sharers)
-    steps = cdiv(linear.reduction, depth * splits)
-    stages = min(_MAX_STAGES, max(2, (room - other_bytes) // stage_bytes), steps * cdiv(tiles * splits * sharers, grid))
+    weights, format, tiling = linear.weights, linear.weights.format, choose_tiling(linear, traits)
+    tiles, split_length = tiling.tiles(linear), tiling.split_length(linear)
+    clusters = min(tiles, tiling.blocks_per_sm * traits.sm_count)
+    stages = min(tiling.stages(format, traits), split_length // (64 * tiling.boxes) * cdiv(tiles, clusters))
     variant = Variant.of(
         "quant/product_wgmma.ptx",
         traits,
         **product_constants(linear),
         T=linear.input.dtype,
-        TOKENS=tokens,
-        GROUPS=groups,
-        BOXES=boxes,
+        TOKENS=tiling.tokens,
+        GROUPS=tiling.groups,
+        BOXES=tiling.boxes,
         DECODING=16 if linear.may_round and weights.statistics else 32,
-        SPLITS=splits,
-        SHARERS=sharers,
+        SPLITS=tiling.splits,
     )
-    span = min(128, row_bytes)
+    span = min(128, 8 * BITS[format] * tiling.boxes)
     arguments: dict[str, Argument] = {
         **product_arguments(linear),
-        "matrix_map": tensor_map(weights.matrix, (span // weights.matrix.layout.itemsize, rows), span),
-        "input_map": tensor_map(linear.input, (64, tokens // sharers)),
-        "split_length": steps * depth,
+        "matrix_map": tensor_map(weights.matrix, (span // weights.matrix.layout.itemsize, tiling.rows), span),
+        "input_map": tensor_map(linear.input, (64, tiling.tokens)),
+        "split_length": split_length,
         "stages": stages,
-        "ahead": _AHEAD_BYTES // (grid * rows * row_bytes) * depth,
         "matrix_batch_step": int(weights.matrix.layout.shape[0] > 1),
-        "row_tiles": row_tiles,
-        "token_tiles": token_tiles,
+        "row_tiles": cdiv(linear.rows, tiling.rows),
+        "token_tiles": cdiv(linear.tokens, tiling.tokens),
         "tiles": tiles,
     }
-    block = 128 * groups + (128 if tokens == 256 else 32)
-    return Step(variant, grid, block, arguments, why, stages * stage_bytes + other_bytes)
+    block = 128 * tiling.groups + (128 if tiling.tokens == 256 else 32)
+    shared_bytes = stages * tiling.stage_bytes(format) + tiling.other_bytes(format)
+    return Step(variant, clusters * tiling.splits, block, arguments, why, shared_bytes)
