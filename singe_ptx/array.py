@@ -14,7 +14,7 @@ from .calling.copying import copy_elements
 from .devices import get_device, owner_of
 from .devices.allocation import Allocation
 from .devices.protocol import DEFAULT_STREAM, Device
-from .dtypes import ITEMSIZE, NUMPY, short_name
+from .dtypes import ITEMSIZE, LONG_NAMES, NUMPY, short_name
 from .errors import ArgumentError
 from .stream import handle_of
 
@@ -201,7 +201,7 @@ def to_device(array: Any, device: Device | str | None = None, stream: Any = None
         stream = source.current_stream()
     if isinstance(array, DeviceArray) and array.device.place != place.place:
         array = array.numpy()
-    result = empty(source.layout.shape, NUMPY[source.layout.dtype], place, stream)
+    result = empty(source.layout.shape, LONG_NAMES[source.layout.dtype], place, stream)
     result.copy_from(array, stream)
     return result
 

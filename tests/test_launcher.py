@@ -8,7 +8,7 @@ from ml_dtypes import bfloat16
 
 import singe_ptx as sp
 from tests import snippets
-from tests.harness import assert_close, poisoned, random
+from tests.harness import assert_close, assert_same_bits, poisoned, random
 from tests.reference.gemm import product
 from tests.snippets import SAXPY
 
@@ -92,6 +92,16 @@ def test_any_real_number_is_a_fine_f32(scale):
     y = np.ones(300, np.float32)
     sp.Launcher.from_ptx(SAXPY, "saxpy").run(np.ones(300, np.float32), y, scale, 300, grid=2, block=256)
     assert (y == 3).all()
+
+
+def test_a_repeated_call_follows_its_arrays_and_the_sign_of_a_zero():
+    body = "ld.param.f32 %r0, [value]; st.global.b32 [%data], %r0;"
+    store = snippets.launcher(None, body, parameters=".param .u64 data, .param .f32 value", target="sm_75")
+    arrays = [sp.zeros(1, np.float32) for _ in range(2)]
+    for index, value in [(0, 1.0), (0, 1.0), (1, 1.0), (1, 2.0), (1, 0.0), (1, -0.0)]:
+        arrays[index].copy_from(poisoned(1, np.float32))
+        store.run(arrays[index], value, grid=1, block=1)
+        assert_same_bits(arrays[index].numpy(), np.float32([value]))
 
 
 def test_structs_and_untyped_parameters():

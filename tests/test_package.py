@@ -9,7 +9,7 @@ def test_import_and_a_launcher_touch_no_driver_and_no_extra():
     script = """
         import sys, singe_ptx
         singe_ptx.Launcher("matmul_bf16_f32")
-        print([name for name in ("cuda.bindings", "torch", "jinja2", "singe_ptx.lint") if name in sys.modules])
+        print(sorted({"cuda.bindings", "torch", "jinja2", "ml_dtypes", "singe_ptx.lint"}.intersection(sys.modules)))
     """
     assert output_of(script) == "[]"
 

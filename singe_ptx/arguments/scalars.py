@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..dtypes import NUMPY
+from ..dtypes import NUMPY, SHORT_NAMES
 from ..errors import ArgumentError
 
 _SMALLEST_OVERFLOW = {"f16": 65520.0, "f32": 2.0**128 - 2.0**103, "f64": math.inf}
@@ -32,7 +32,7 @@ def integer(value: Any, low: int, high: int, type_name: str) -> int:
 
 
 def real(value: Any, type_name: str) -> float:
-    if isinstance(value, int | float) or (isinstance(value, np.generic) and value.dtype in NUMPY.values()):
+    if isinstance(value, int | float) or (isinstance(value, np.generic) and value.dtype.name in SHORT_NAMES):
         try:
             number = float(value)
         except OverflowError:

@@ -75,7 +75,7 @@ class Program:
         self.device, self.steps, self.scratch_bytes = device, steps, scratch_bytes
         self._separations = [(each.written, each.other, *each.near(), each) for each in separations]
         # The driver reads a packet with the GIL released, so a thread takes a set out of this list while it runs.
-        self._spare_packets: list[list[Packet]] = []
+        self._spare_packets: list[tuple[Values, int, list[Packet]]] = []
 
     @classmethod
     def of_plan(cls, device: Device, plan: Plan, separations: Iterable[Separation] = ()) -> "Program":
@@ -102,18 +102,22 @@ class Program:
             packets[i].pack(step.arguments(values), stream)
         return packets
 
-    def run(self, values: Values, stream: int) -> None:
+    def run(self, values: Values, stream: int, check_overlap: bool = False) -> None:
+        """Packets that were last packed with these very values, which passed the check then, are sent as they are."""
         try:
-            packets = self._spare_packets.pop()
+            packed_values, packed_stream, packets = self._spare_packets.pop()
         except IndexError:
-            packets = []
+            packed_values, packed_stream, packets = {}, 0, []
         if self.scratch_bytes:
             values[SCRATCH] = self.device.allocate_scratch(self.scratch_bytes, stream)
         try:
-            packets = self.pack(values, stream, packets)
+            if stream != packed_stream or values != packed_values or 0.0 in values.values():  # -0.0 equals 0.0
+                if check_overlap:
+                    self.check_overlap(values)
+                packets = self.pack(values, stream, packets)
             for packet in packets:
                 packet.send()
         finally:
             if self.scratch_bytes:
                 self.device.free_scratch(values[SCRATCH], stream)
-        self._spare_packets.append(packets)
+        self._spare_packets.append((values, stream, packets))

@@ -75,14 +75,13 @@ class Repeat:
         try:
             for i, name, convert in self._floats:
                 packed[name] = convert(late[i])
-            self._program.check_overlap(packed)
             current = (self._current_stream() or DEFAULT_STREAM) if self._current_stream else DEFAULT_STREAM
             handle = current if stream is None else handle_of(stream, self._device)
+            for i in self._own:
+                values[i]._allocation.use(handle, stream)
+            self._program.run(packed, handle, check_overlap=True)
         except ArgumentError:
             return False
-        for i in self._own:
-            values[i]._allocation.use(handle, stream)
-        self._program.run(packed, handle)
         if handle != current and self._current_stream:
             self._device.hold(values, handle)
         return True

@@ -3,11 +3,11 @@
 import argparse
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from ..array import empty, to_device
 from ..devices import get_device
+from ..dtypes import NUMPY
 from ..errors import ArgumentError
 from ..launcher import Launcher
 
@@ -29,7 +29,7 @@ def _run(options: argparse.Namespace) -> int:
     if not 1 <= size <= _MAX_SIZE:
         raise ArgumentError(f"--size: expected 1 to {_MAX_SIZE}; got {size}")
     random = np.random.default_rng(0)
-    lhs, rhs = (random.standard_normal((size, size), np.float32).astype(ml_dtypes.bfloat16) for _ in range(2))
+    lhs, rhs = (random.standard_normal((size, size), np.float32).astype(NUMPY["bf16"]) for _ in range(2))
     out = empty((size, size), np.float32, device)
     launch = Launcher("matmul_bf16_f32").bind(out, to_device(lhs, device), to_device(rhs, device))
     launch.run()

@@ -8,7 +8,7 @@ import numpy as np
 from .. import array
 from ..arguments.readers import read_array
 from ..array import DeviceArray
-from ..dtypes import NUMPY, short_name
+from ..dtypes import LONG_NAMES, NUMPY, short_name
 
 
 def is_from(value: Any, library: str, class_name: str) -> bool:
@@ -26,14 +26,14 @@ def dtype_of(value: Any) -> str:
 
 def empty(like: Any, shape: tuple[int, ...], dtype: str | None = None) -> Any:
     """Where `like` is. A JAX array cannot be written, so this gives one of ours, for `returned` to hand over."""
-    numpy_dtype = NUMPY[dtype or dtype_of(like)]
+    dtype = dtype or dtype_of(like)
     if is_tensor(like):
-        return like.new_empty(shape, dtype=getattr(sys.modules["torch"], numpy_dtype.name))
+        return like.new_empty(shape, dtype=getattr(sys.modules["torch"], LONG_NAMES[dtype]))
     if is_from(like, "cupy", "ndarray"):
         with like.device:
-            return sys.modules["cupy"].empty(shape, numpy_dtype)
+            return sys.modules["cupy"].empty(shape, NUMPY[dtype])
     device = read_array(like).device
-    return array.empty(shape, numpy_dtype, device) if device else np.empty(shape, numpy_dtype)
+    return array.empty(shape, NUMPY[dtype], device) if device else np.empty(shape, NUMPY[dtype])
 
 
 def returned(like: Any, result: Any) -> Any:

@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -58,18 +59,19 @@ def _start_up() -> list[float]:
 def _calls() -> Iterator[tuple[str, Callable[[], Any]]]:
     from .triton_peer import add
 
-    a, b = torch.randn(2, 256, 256, dtype=torch.bfloat16, device="cuda")
-    out, total = torch.empty(256, 256, device="cuda"), torch.empty_like(a)
-    matmul = sp.Launcher("matmul_bf16_f32")
-    launch = matmul.bind(out, a, b)
+    a, b, total, other_total = torch.randn(4, 256, 256, dtype=torch.bfloat16, device="cuda")
+    out, other_out = torch.empty(2, 256, 256, device="cuda")
+    matmul, our_add = sp.Launcher("matmul_bf16_f32"), sp.Launcher("add_bf16")
+    launch, outs, totals = matmul.bind(out, a, b), cycle((out, other_out)), cycle((total, other_total))
     yield "bare cuLaunchKernel", _bare_launch(launch)
     yield "Launch.run", launch.run
-    yield "Launcher.run, matmul", partial(matmul.run, out, a, b)
-    yield "torch.mm", partial(torch.mm, a, b, out=total)
-    if "add_f16" in sp.kernel_names():
-        yield "Launcher.run, add", partial(sp.Launcher("add_f16").run, total.half(), a.half(), b.half())
-    yield "torch.add", partial(torch.add, a, b, out=total)
-    yield "Triton, add", lambda: add[(64,)](total, a, b, a.numel(), BLOCK=1024)
+    yield "Launcher.run, add, same arrays", lambda: our_add.run(a, b, total)
+    yield "Launcher.run, add, changing arrays", lambda: our_add.run(a, b, next(totals))
+    yield "torch.add", lambda: torch.add(a, b, out=total)
+    yield "Triton, add", lambda: add[(64,)](total, a, b, 65536, BLOCK=1024)
+    yield "Launcher.run, matmul, same arrays", lambda: matmul.run(out, a, b)
+    yield "Launcher.run, matmul, changing arrays", lambda: matmul.run(next(outs), a, b)
+    yield "torch.mm", lambda: torch.mm(a, b, out=total)
 
 
 def _bare_launch(launch: sp.Launch) -> Callable[[], Any]:

@@ -4,7 +4,7 @@ import statistics
 import weakref
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from ...errors import DeviceError
@@ -12,6 +12,7 @@ from ..protocol import Enqueue
 from . import driver
 from .driver import call, cu
 
+_ALREADY = nullcontext()
 _TIMED_ROUNDS = 7
 _RUNS_PER_ROUND = 10
 
@@ -32,17 +33,19 @@ class Context:
     def attribute(self, name: str) -> int:
         return call(cu.cuDeviceGetAttribute, getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), self.device)
 
-    @contextmanager
-    def current(self) -> Iterator[None]:
+    def current(self) -> AbstractContextManager[None]:
         """Makes this context the thread's, and afterwards leaves the caller's device as it was found."""
         driver.require_usable()
         previous = int(call(cu.cuCtxGetCurrent))
-        if previous != self.handle:
-            call(cu.cuCtxSetCurrent, self.handle)
+        return _ALREADY if previous == self.handle else self._switched_from(previous)
+
+    @contextmanager
+    def _switched_from(self, previous: int) -> Iterator[None]:
+        call(cu.cuCtxSetCurrent, self.handle)
         try:
             yield
         finally:
-            if previous not in (0, self.handle):  # a thread that had none keeps ours, and the quick launch with it
+            if previous:  # a thread that had none keeps ours, and the quick launch with it
                 call(cu.cuCtxSetCurrent, previous)
 
     @contextmanager
