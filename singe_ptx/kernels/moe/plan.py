@@ -15,9 +15,14 @@ _MMA_STAGE_BYTES = 32 * 1024
 _MMA_SCALE_BYTES = 4 * 1024
 _MMA_SCALE_DEPTH = 32
 _SCALE_SQUARE = 128
+_SCALE_BATCH_BYTES = 132 * 36
 _BARRIER_AND_NOTE_BYTES = 32
-_FEW_ROWS = 48  # to a segment: the time is then that of reading rhs, which small tiles share out best
-_NARROW_TILE_COST = 1.25  # for each multiply-add, beside a wide tile, since it loads more
+_FEW_ROWS = 40  # to a segment: the time is then that of reading rhs, which small tiles share out best
+
+# On a Hopper SM, for 128 bytes of the reduction.
+_RESULTS_PER_CYCLE = 32
+_CYCLES_PER_LINE = 2.4  # to fetch a row or a column
+_NEAR_ENOUGH = 1.08  # a tiling that is preferred wins within this of the best estimate
 
 
 class Tiling(NamedTuple):
@@ -27,6 +32,13 @@ class Tiling(NamedTuple):
     width: int
     stages: int
     cluster: int = 1
+    part: int = 128
+    rs: int = 0
+
+
+_SHORT, _NARROW = Tiling(64, 128, 9), Tiling(160, 128, 6)
+_WIDE, _PAIRED = Tiling(160, 256, 4), Tiling(160, 256, 4, cluster=2)
+_SCALED_NARROW, _SCALED_WIDE = Tiling(128, 128, 6), Tiling(128, 256, 4, 1, 64, 1)
 
 
 def plan_routed(product: RoutedProduct, traits: Traits) -> Plan:
@@ -87,31 +99,30 @@ def _layout_obstacle(product: RoutedProduct) -> str:
     return ""
 
 
-def _rounds(product: RoutedProduct, traits: Traits, tiling: Tiling) -> int:
-    """How many tiles the busiest block makes, if the rows are spread evenly."""
-    tiles = busy_segments(product) * _tiles_down(product, tiling) * cdiv(product.columns, tiling.width)
-    return cdiv(tiles, traits.sm_count // tiling.cluster)
-
-
-def _tiles_down(product: RoutedProduct, tiling: Tiling) -> int:
-    return cdiv(typical_rows(product), tiling.height * tiling.cluster)
+def _cycles(product: RoutedProduct, traits: Traits, tiling: Tiling) -> float:
+    """What the busiest block spends on each 128 bytes of the reduction, with the rows spread at random."""
+    rows, segments = typical_rows(product), busy_segments(product)
+    longest = rows + 1.5 * rows**0.5 * (segments > 1)
+    down = cdiv(int(longest), tiling.height * tiling.cluster)
+    rounds = cdiv(segments * down * cdiv(product.columns, tiling.width), traits.sm_count // tiling.cluster)
+    height = tiling.height if product.scales else rows / (down * tiling.cluster)
+    loading = _CYCLES_PER_LINE * (height + tiling.width / tiling.cluster)
+    return rounds * max(height * tiling.width / _RESULTS_PER_CYCLE, loading)
 
 
 def choose_tiling(product: RoutedProduct, traits: Traits) -> Tiling:
     rows = typical_rows(product)
-    if product.scales:
-        narrow, wide = Tiling(128, 128, 6), Tiling(128, 256, 4)
-    else:
-        # Where two tiles or so span an expert, its matrix comes from memory, and a cluster fetches it once for both.
-        narrow, wide = Tiling(128, 128, 6), Tiling(160, 256, 4, 2 if 160 < rows <= 640 else 1)
     if rows <= _FEW_ROWS:
-        return narrow
-
-    def cost(tiling: Tiling) -> float:
-        height = tiling.height if product.scales else rows / (_tiles_down(product, tiling) * tiling.cluster)
-        return _rounds(product, traits, tiling) * height * tiling.width
-
-    return narrow if _NARROW_TILE_COST * cost(narrow) < cost(wide) else wide
+        return _SCALED_NARROW if product.scales else _SHORT
+    if product.scales:
+        candidates = [_SCALED_WIDE, _SCALED_NARROW]
+    elif _WIDE.height < rows <= 4 * _WIDE.height:
+        # So few tiles share an expert's matrix that it comes from memory, and a cluster fetches it once for two.
+        candidates = [_PAIRED, _NARROW]
+    else:
+        candidates = [_WIDE, _PAIRED, _NARROW]
+    cycles = {tiling: _cycles(product, traits, tiling) for tiling in candidates}
+    return next(tiling for tiling in candidates if cycles[tiling] <= _NEAR_ENOUGH * min(cycles.values()))
 
 
 def _routing_arguments(product: RoutedProduct, table: Table) -> dict[str, Argument]:
@@ -156,7 +167,7 @@ def _operand_arguments(product: RoutedProduct, table: Table) -> dict[str, Argume
 
 
 def _add_hopper(plan: Plan, product: RoutedProduct, traits: Traits) -> None:
-    height, width, stages, cluster = choose_tiling(product, traits)
+    height, width, stages, cluster, part, rs = choose_tiling(product, traits)
     table = add_table(plan, product, traits, height * cluster, width)
     lhs, gathers, depth = product.lhs, product.routing.top_k > 0, 128 // product.lhs.layout.itemsize
     arguments = _routing_arguments(product, table)
@@ -168,8 +179,8 @@ def _add_hopper(plan: Plan, product: RoutedProduct, traits: Traits) -> None:
     constants = {"GATHER": int(gathers), "WIDTH": width, "STAGES": stages, "CLUSTER": cluster}
     shared_bytes = stages * ((height + width) * 128 + _BARRIER_AND_NOTE_BYTES)
     if product.scales:
-        variant = Variant.of("moe/scaled_wgmma.ptx", traits, OUT=product.out.dtype, **constants)
-        shared_bytes += stages * (4 * height + 16)  # the scales
+        variant = Variant.of("moe/scaled_wgmma.ptx", traits, OUT=product.out.dtype, PART=part, RS=rs, **constants)
+        shared_bytes += stages * _SCALE_BATCH_BYTES
     else:
         k_major = int(product.rhs.transposed)
         variant = Variant.of(
@@ -183,10 +194,15 @@ def _add_hopper(plan: Plan, product: RoutedProduct, traits: Traits) -> None:
     plan.steps.append(Step(variant, grid, 384, arguments, why, shared_bytes))
 
 
+def _mma_blocks(product: RoutedProduct, traits: Traits) -> int:
+    return 2 if traits.shared_bytes >= 4 * _MMA_STAGE_BYTES and not product.scales else 1
+
+
 def _add_mma(plan: Plan, product: RoutedProduct, traits: Traits, why: str) -> None:
     table = add_table(plan, product, traits, _TILE, _TILE)
     stage_bytes = _MMA_STAGE_BYTES + (_MMA_SCALE_BYTES if product.scales else 0)
-    stages = min(3, traits.shared_bytes // stage_bytes)
+    blocks = _mma_blocks(product, traits)
+    stages = min(3, traits.shared_bytes // (blocks * stage_bytes))
     variant = Variant.of(
         "moe/routed_mma.ptx",
         traits,
@@ -194,9 +210,10 @@ def _add_mma(plan: Plan, product: RoutedProduct, traits: Traits, why: str) -> No
         OUT=product.out.dtype,
         RHS_K_MAJOR=int(product.rhs.transposed),
         STAGES=stages,
+        BLOCKS=blocks,
         WGMMA=int(traits.has_wgmma and not product.scales),
     )
-    grid = min(2 * traits.sm_count, table.most_tiles)
+    grid = min(blocks * traits.sm_count, table.most_tiles)
     plan.steps.append(Step(variant, grid, 256, _operand_arguments(product, table), why, stages * stage_bytes))
 
 

@@ -50,3 +50,38 @@ def assert_routed(out, lhs, weights, routes, factors=None, least_tolerance=0.0):
 def assert_planned(device, plan, variant):
     """A whole GPU has so many SMs that it gives a test's small sizes other tiles."""
     assert variant in plan or device.traits.sm_count > FEW_SMS
+
+
+def valid_call(name):
+    """A tiny one, by keyword."""
+    dtype = DTYPES.get(name.rpartition("_")[2])
+    stored = FP8 if "f8e4m3" in name else dtype
+    tables = {"sorted_token_ids": indices([5, 1, 2, 6, 4, 0, 3, 6]), "expert_ids": indices([1, 0])}
+    tables |= {"num_tokens_post_pad": indices([8]), "block_size": 4}
+    if name.startswith("moe_align"):
+        return {"topk_ids": indices([1, 0]), "cumsum": indices([9] * 3), "max_expert_count": indices([9]), **tables}
+    if name.startswith("quantize"):
+        return {"input": random((2, 16), np.float16), "output": random((2, 16), FP8), "scales": scales((2, 1), 1)}
+    if name.startswith("group_gemm"):
+        return {
+            **{buffer: random(32, dtype, seed) for seed, buffer in enumerate(("out", "lhs", "rhs"))},
+            "rows": indices([4, 3]), "columns": indices([4, 5]), "reductions": indices([4, 2]),
+            **{offsets: indices([0, 16]) for offsets in ("lhs_offsets", "rhs_offsets", "output_offsets_base")},
+            "max_rows": 4, "max_columns": 4,
+        }
+    out, lhs, weights = random((6, 8), dtype), random((6, 16), stored, 1), random((2, 8, 16), stored, 2)
+    if name.startswith("ragged"):
+        call = {"out": out, "lhs": lhs, "rhs": weights.transpose(0, 2, 1).copy(), "row_indptr": indices([0, 2, 5])}
+        scaled = {"rhs": weights, "lhs_scale": scales((6, 2), 3), "rhs_scale": scales((2, 1, 2), 4), "scale_block": 8}
+    elif name.startswith("grouped"):
+        order = indices([3, 1, 5, 0, 2, 4])
+        return {"out": out, "input": lhs, "weights": weights, "m_sizes": indices([2, 3]), "gather_indices": order}
+    else:
+        call = {"out": out, "input": lhs[:3], "weight": weights, "routed_weight": scales(6, 5), **tables}
+        scaled = {
+            "input_scales": scales((3, 1), 3),
+            "weight_scales": scales((2, 1, 1), 4),
+            "group_n": 128,
+            "group_k": 128,
+        }
+    return call | scaled if stored is FP8 else call

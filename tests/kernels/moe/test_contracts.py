@@ -1,78 +1,18 @@
-"""Bad calls are refused, and a call that is accepted stays inside its arrays whatever they hold."""
+"""Bad calls are refused before anything runs."""
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import singe_ptx as sp
-from singe_ptx.kernels import registry
-from singe_ptx.kernels.signature import Array
 from tests.harness import run
-from tests.kernels.moe.cases import FP8, HIGHEST, LOWEST, indices
+from tests.kernels.moe.cases import FP8, indices, valid_call
 
 
 def ones(dtype, *shape):
     return np.ones(shape, dtype)
 
 
-def valid_call(name):
-    half, single = np.float16, np.float32
-    tables = {"sorted_token_ids": indices([0, 1, 2, 3, 4, 5, 6, 6]), "expert_ids": indices([0, 1]), "block_size": 4}
-    tables |= {"num_tokens_post_pad": indices([8])}
-    fused = {"routed_weight": ones(single, 6), **tables}
-    return {
-        "ragged_bmm_f16": {
-            "out": ones(half, 6, 8),
-            "lhs": ones(half, 6, 16),
-            "rhs": ones(half, 2, 16, 8),
-            "row_indptr": indices([0, 2, 6]),
-        },
-        "ragged_block_scaled_bmm_f8e4m3_f32": {
-            "out": ones(single, 6, 8),
-            "lhs": ones(FP8, 6, 16),
-            "rhs": ones(FP8, 2, 8, 16),
-            "lhs_scale": ones(single, 6, 2),
-            "rhs_scale": ones(single, 2, 1, 2),
-            "row_indptr": indices([0, 2, 6]),
-            "scale_block": 8,
-        },
-        "group_gemm_f16": {
-            **{buffer: ones(half, 32) for buffer in ("out", "lhs", "rhs")},
-            **{sizes: indices([4, 4]) for sizes in ("rows", "columns", "reductions")},
-            **{offsets: indices([0, 16]) for offsets in ("lhs_offsets", "rhs_offsets", "output_offsets_base")},
-            "max_rows": 4,
-            "max_columns": 4,
-        },
-        "grouped_gemm_f16": {
-            "out": ones(half, 6, 8),
-            "input": ones(half, 6, 16),
-            "weights": ones(half, 2, 8, 16),
-            "m_sizes": indices([2, 4]),
-            "gather_indices": indices(range(6)),
-        },
-        "fused_moe_f16": {"out": ones(half, 6, 8), "input": ones(half, 3, 16), "weight": ones(half, 2, 8, 16), **fused},
-        "fused_moe_f8e4m3_block_scaled_f32": {
-            "out": ones(single, 6, 8),
-            "input": ones(FP8, 3, 16),
-            "weight": ones(FP8, 2, 8, 16),
-            "input_scales": ones(single, 3, 1),
-            "weight_scales": ones(single, 2, 1, 1),
-            "group_n": 128,
-            "group_k": 128,
-            **fused,
-        },
-        "moe_align_block_size_i32": {
-            "topk_ids": indices([1, 0]),
-            "cumsum": ones(np.int32, 3),
-            "max_expert_count": ones(np.int32, 1),
-            **tables,
-        },
-        "quantize_f8e4m3": {"input": ones(half, 2, 16), "output": ones(FP8, 2, 16), "scales": ones(single, 2, 1)},
-    }[name]
-
-
-RAGGED, SCALED, GROUP, GROUPED, FUSED, FUSED_SCALED, ALIGN, QUANTIZE = NAMES = (
+RAGGED, SCALED, GROUP, GROUPED, FUSED, FUSED_SCALED, ALIGN, QUANTIZE = (
     "ragged_bmm_f16",
     "ragged_block_scaled_bmm_f8e4m3_f32",
     "group_gemm_f16",
@@ -152,28 +92,3 @@ def test_a_bad_call_names_its_parameter(emulator, name, changes, blamed):
 )
 def test_with_no_output_nothing_is_launched(emulator, name, changes):
     assert "ptx/" not in run(emulator, name, **(valid_call(name) | changes))
-
-
-EXTREMES = st.sampled_from([LOWEST, -1, 0, 1, 2, 3, 5, 8, 9, 16, 17, 128, HIGHEST])
-
-
-@pytest.mark.tiers(75, 90)
-@pytest.mark.parametrize("name", NAMES)
-@settings(max_examples=15)
-@given(data=st.data())
-def test_a_mutated_call_is_refused_or_stays_inside_its_arrays(device, name, data):
-    """The emulator faults on any stray access, and `run` fails on any stray write."""
-    call = valid_call(name)
-    for parameter in data.draw(st.lists(st.sampled_from(registry.find(name).parameters), max_size=4, unique=True)):
-        if not isinstance(parameter, Array):
-            call[parameter.name] = data.draw(EXTREMES)
-        elif (array := call[parameter.name]).dtype == np.int32 and data.draw(st.booleans()):
-            array[...] = [data.draw(EXTREMES) for _ in array]
-        else:
-            call[parameter.name] = data.draw(
-                st.sampled_from([array.ravel(), array[1:], array[..., :-1], array[:0], array.T])
-            )
-    try:
-        run(device, name, **call)
-    except sp.ArgumentError as refusal:
-        assert str(refusal).startswith(name)

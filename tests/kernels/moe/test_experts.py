@@ -55,7 +55,7 @@ def test_any_block_size(device, type, block_size, weighs):
 
 @pytest.mark.tiers(90)
 @pytest.mark.parametrize(
-    ("tokens", "experts", "variant"), [(150, 2, "WIDTH=256 STAGES=4 CLUSTER=1"), (250, 2, "CLUSTER=2")]
+    ("tokens", "experts", "variant"), [(130, 2, "WIDTH=256 STAGES=4 CLUSTER=1"), (250, 2, "CLUSTER=2")]
 )
 def test_wide_tiles_as_the_ring_wraps(device, tokens, experts, variant):
     plan = check(device, "bf16", random_tables(tokens, 2, experts, 64), tokens, 2, experts, 504, 328)

@@ -134,8 +134,9 @@ def test_any_scale_block_at_any_alignment(device, n, k, block):
 @pytest.mark.parametrize(
     ("indptr", "n", "k", "block", "variant"),
     [
-        ([0, 130, 200], 504, 656, 256, "WIDTH=256"),
-        ([0, 3, 8], 128, 1040, 128, "WIDTH=128"),
+        ([0, 130, 200], 504, 1168, 256, "WIDTH=256"),
+        ([0, 3, 8], 128, 1296, 128, "WIDTH=128"),
+        ([0, 3, 8, 9, 10, 15, 16, 20], 520, 16, 128, "WIDTH=128"),
     ],
 )
 def test_each_fp8_tiling_as_its_ring_wraps(device, indptr, n, k, block, variant):
