@@ -1,18 +1,12 @@
 """Arguments that several of the convolution kernels take."""
 
-import struct
-
+from ..divisor import divisor
 from ..plan import Argument, Pointer
 from .problem import Convolution
 
 
 def divisors(**values: int) -> dict[str, Argument]:
-    """As ptx/conv/parts/divide.ptx reads them. Each value is from 1 to 2**31."""
-    packed: dict[str, Argument] = {}
-    for name, value in values.items():
-        shift = (value - 1).bit_length()
-        packed[name] = struct.pack("<3I", value, 2**32 * (2**shift - value) // value + 1, shift)
-    return packed
+    return {name: divisor(value) for name, value in values.items()}
 
 
 def geometry(conv: Convolution, *fields: str) -> dict[str, Argument]:

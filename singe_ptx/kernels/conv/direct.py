@@ -9,12 +9,9 @@ from .problem import SMALL, Convolution
 _THREADS = 128
 _COLUMNS = 4  # outputs to a thread along a row
 _WINDOW_HEIGHTS, _WINDOW_WIDTHS, _WINDOW_STRIDES = (1, 3, 5, 7), (1, 2, 3, 4, 5, 7), (1, 2)
-_WINDOW_ROWS = {1: (7, 4, 1), 2: (4, 1)}  # by stride
+_WINDOW_ROWS = (7, 4, 1)
 _ROW_COST = 4  # of loading a row of a window, in multiply-adds to an output
-_RESIDENT = 4
-_SLIDING_KERNEL, _SLIDING_ROWS = 5, 28  # the least heights of a filter and of a strip for which sliding pays
-_SLIDING_FILL = 2
-_AHEAD = 0
+_SLIDING_TAPS, _SLIDING_ROWS = 49, 28  # the least filter, and height of a strip, for which sliding pays
 
 
 def _plane_arguments(conv: Convolution) -> dict[str, Argument]:
@@ -55,8 +52,6 @@ def _sliding_step(conv: Convolution, traits: Traits, height: int) -> Step:
         KERNEL_H=rows.kernel,
         KERNEL_W=columns.kernel,
         SHIFT=columns.first % 4,
-        RESIDENT=_RESIDENT,
-        AHEAD=_AHEAD,
     )
     return _strip_step(conv, variant, height, strip_h=height, skipped=skipped, first_h=rows.first + skipped)
 
@@ -78,8 +73,8 @@ def plan_window(conv: Convolution, traits: Traits) -> Plan | None:
     enough_threads = 2 * _THREADS * traits.sm_count  # fewer take no less time
     vector = 4 if conv.input.is_aligned(4, columns.input) and conv.out.is_aligned(4, columns.output) else 1
 
-    if conv.group_in == stride == 1 and vector == 4 and rows.kernel >= _SLIDING_KERNEL:
-        down = min(cdiv(_SLIDING_FILL * enough_threads, strips), rows.output // _SLIDING_ROWS)
+    if conv.group_in == stride == 1 and vector == 4 and conv.taps >= _SLIDING_TAPS:
+        down = min(cdiv(2 * enough_threads, strips), rows.output // _SLIDING_ROWS)
         if strips * down >= enough_threads:
             return Plan([_sliding_step(conv, traits, cdiv(rows.output, down))])
 
@@ -87,7 +82,8 @@ def plan_window(conv: Convolution, traits: Traits) -> Plan | None:
         threads = max(strips * cdiv(rows.output, height), enough_threads)
         return threads * (height * (conv.taps + 8) + ((height - 1) * stride + rows.kernel) * _ROW_COST + conv.taps)
 
-    height = min(_WINDOW_ROWS[stride], key=cost)
+    is_short_of_registers = stride == 2 or (conv.dtype == "f32" and conv.taps > 25)
+    height = min(_WINDOW_ROWS[is_short_of_registers:], key=cost)
     variant = Variant.of(
         "conv/window.ptx",
         traits,
@@ -96,7 +92,6 @@ def plan_window(conv: Convolution, traits: Traits) -> Plan | None:
         KERNEL_W=columns.kernel,
         STRIDE=stride,
         ROWS=height,
-        RESIDENT=_RESIDENT,
         VECTOR=vector,
         SHIFT=columns.first % vector,
     )

@@ -13,7 +13,7 @@ from .problem import SMALL, Axis, Convolution
 
 # These mirror ptx/conv and ptx/gemm/parts.
 _WEIGHT_STAGE_BYTES = 128 * 128
-_PATCHES_BYTES = 8 * 16 * 160
+_PATCHES_BYTES = 8 * 16 * 32 * 4
 _BARRIER_BYTES = 16
 _GATHER_SHARED_BYTES = 33 * 1024
 _PADDING_BITS = 31
@@ -66,7 +66,8 @@ def _sums_too_many(conv: Convolution) -> bool:
 
 
 def _patch_arguments(conv: Convolution) -> dict[str, Argument]:
-    return {**arguments.output(conv), "group_out": conv.group_out, **divisors(image_pixels=conv.output_pixels)}
+    sizes = {"group_out": conv.group_out, "image_pixels": conv.output_pixels}
+    return {**arguments.output(conv), **sizes, **divisors(by_image=conv.output_pixels)}
 
 
 def _counts_are_small(conv: Convolution) -> bool:
@@ -91,7 +92,7 @@ def _reads_in_place(conv: Convolution) -> bool:
 def _image_map(conv: Convolution, pieces: _Pieces, packing: Packing, packed: Pointer, planes: int) -> TensorMap:
     rows, columns, pixel = conv.height, conv.width, 2 * packing.pitch
     plane = pixel * conv.input_pixels
-    shape = (conv.group_in, columns.input, rows.input, conv.groups * planes, conv.batch)
+    shape = (packing.pitch, columns.input, rows.input, conv.groups * planes, conv.batch)
     strides = (pixel, pixel * columns.input, plane, plane * conv.groups * planes)
     steps = (1, columns.stride, rows.stride, 1, 1)
     box = (64, pieces.width * columns.stride, pieces.height * rows.stride, 1, pieces.images)
@@ -108,7 +109,7 @@ def _in_place_map(conv: Convolution) -> TensorMap:
 
 def _weight_map(conv: Convolution, packing: Packing, packed: Pointer, planes: int) -> TensorMap:
     tap = 2 * packing.pitch
-    shape = (conv.group_out, conv.taps, conv.group_in, conv.groups * planes)
+    shape = (packing.pitch, conv.taps, conv.group_in, conv.groups * planes)
     return TensorMap(packed, TensorShape(2, shape, (tap, tap * conv.taps, tap * conv.reduction), (64, 1, 64, 1), 128))
 
 
@@ -171,7 +172,7 @@ def plan_wgmma(conv: Convolution, traits: Traits) -> Plan | None:
             "piece_w": pieces.width,
             "tiles": tiles,
             "tile_stages": tile_stages,
-            "stage_bytes": _WEIGHT_STAGE_BYTES + 256 * pieces.images * pieces.height * pieces.width,
+            "pixel_bytes": 256 * pieces.images * pieces.height * pieces.width,
             **divisors(tiles_down=tiles_down, tiles_across=pieces.pairs(conv), pieces_down=down, pieces_across=across),
         },
         why=f"Hopper, and many channels; {tiles} tile(s), each 2 pieces of {'x'.join(map(str, pieces[1:]))} pixels",

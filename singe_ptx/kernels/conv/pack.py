@@ -10,6 +10,7 @@ from .problem import Convolution
 
 _PACKED_BYTES = {"f16": 2, "bf16": 2, "f32": 4, "split": 6}
 _WARPS = 4
+_MULTIPLE = {"input": 16, "weight": 64}
 _MAX_BYTES = 2**35  # so that the warps can be numbered in 31 bits
 
 
@@ -35,7 +36,7 @@ class Packing(NamedTuple):
 
     @property
     def pitch(self) -> int:
-        return round_up(self.rows, 16)
+        return round_up(self.rows, _MULTIPLE[self.name])
 
     @property
     def nbytes(self) -> int:

@@ -2,7 +2,7 @@
 
 from ...devices.traits import Traits
 from ...dtypes import ITEMSIZE
-from ..plan import Argument, Plan, Pointer, Step, Variant, cdiv
+from ..plan import Argument, Plan, Pointer, Step, Variant, cdiv, round_up
 from .arguments import divisors
 from .direct import plan_direct, plan_window
 from .implicit import has_mma, plan_gather, plan_wgmma
@@ -10,13 +10,20 @@ from .problem import SMALL, Convolution, StateCopy, StateUpdate, Unfolding
 
 _THREADS = 128
 _PREFILL_WIDTHS = (2, 3, 4)
-_PREFILL_UNROLL = 2
+_PREFILL_UNROLL = 3
 _IM2COL_TILE_BITS, _IM2COL_MAX_WIDTH_BITS = 11, 6
 
 # The fewest channels to a group for which a matrix product's tiles are full enough to pay.
 _WGMMA_CHANNELS, _WGMMA_WEIGHTS = 32, 384  # input channels, and those times the output channels
-_MMA_CHANNELS, _FMA_CHANNELS = 9, 33
+_SPLIT_USES = 256  # of an f32 input, for splitting it to cost less than the tensor cores save
+_MMA_CHANNELS, _FMA_CHANNELS = 9, 25
 _GATHER_CHANNELS = 4  # where the taps cannot be unrolled
+
+
+def _wgmma_pays(conv: Convolution) -> bool:
+    if conv.dtype == "f32" and conv.taps * round_up(conv.group_out, 64) < _SPLIT_USES:
+        return False
+    return conv.group_in >= _WGMMA_CHANNELS and conv.group_in * conv.group_out >= _WGMMA_WEIGHTS
 
 
 def plan_convolution(conv: Convolution, traits: Traits) -> Plan:
@@ -25,9 +32,10 @@ def plan_convolution(conv: Convolution, traits: Traits) -> Plan:
     if not conv.group_in or not conv.input_pixels:
         return plan_direct(conv, traits, "the input is empty")
     planners = []
-    if traits.has_wgmma and conv.group_in >= _WGMMA_CHANNELS and conv.group_in * conv.group_out >= _WGMMA_WEIGHTS:
+    if traits.has_wgmma and _wgmma_pays(conv):
         planners.append(plan_wgmma)
-    if conv.group_out >= (_MMA_CHANNELS if has_mma(conv, traits) else _FMA_CHANNELS):
+    # A window thread loads an input for every product of a 1 x 1 convolution, so there gathering pays sooner.
+    if conv.group_out >= (_MMA_CHANNELS if has_mma(conv, traits) or conv.taps == 1 else _FMA_CHANNELS):
         planners += [plan_gather, plan_window]
     else:
         planners += [plan_window, plan_gather] if conv.group_out >= _GATHER_CHANNELS else [plan_window]
@@ -45,7 +53,9 @@ def plan_prefill(conv: Convolution, traits: Traits) -> Plan:
         **_pointers("out", "input", "weight", "bias"),
         "count": count,
         "reciprocal": 2**64 // length,
-        **divisors(length=length, channels=conv.groups),
+        "length": length,
+        "channels": conv.groups,
+        **divisors(by_length=length, by_channels=conv.groups),
     }
     grid = cdiv(count, _THREADS * _PREFILL_UNROLL * lanes)
     return Plan(
@@ -75,7 +85,8 @@ def plan_state_copy(copy: StateCopy, traits: Traits) -> Plan:
         "count": count,
         "width": copy.width,
         "length": copy.length,
-        **divisors(slots=copy.slots),
+        "slots": copy.slots,
+        **divisors(by_slots=copy.slots),
     }
     variant = Variant.of("conv/causal_state.ptx", traits, BITS=8 * ITEMSIZE[copy.dtype])
     return Plan([Step(variant, cdiv(count, _THREADS), _THREADS, arguments, "a thread for each sample")])

@@ -63,7 +63,7 @@ def test_a_stream_in_chunks_equals_one_pass(device, stem, taps):
 @pytest.mark.tiers(80, 90)
 @pytest.mark.parametrize("stem", ["bf16_f32", "bias_gelu_f32"])
 def test_a_stream_of_many_channels_in_chunks(device, stem):
-    check_stream(device, stem, 3, 40, 1, 2, 3, chunks=(2, 12))
+    check_stream(device, stem, 3, 72, 1, 2, 3, chunks=(2, 12))
 
 
 @pytest.mark.tiers(90)

@@ -72,7 +72,7 @@ def test_depthwise(device, type, shape, kernel, stride, padding, expected):
 
 @pytest.mark.tiers(75, 90)
 @pytest.mark.parametrize(
-    ("type", "shape", "kernel", "padding"), [("f16", (4, 64, 29, 16), 7, 3), ("f32", (2, 64, 55, 16), 5, (3, 2))]
+    ("type", "shape", "kernel", "padding"), [("f16", (4, 64, 29, 16), 7, 3), ("f32", (2, 64, 55, 16), 7, (4, 3))]
 )
 def test_depthwise_by_sliding_down_whole_planes_or_parts(device, type, shape, kernel, padding):
     def spoil(images):

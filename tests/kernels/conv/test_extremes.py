@@ -32,8 +32,9 @@ def test_an_f16_result_past_the_finite_range_is_infinite(device):
 
 def test_f32_products_keep_all_24_bits(device):
     """One product to an output, with channels enough for Hopper's split operands."""
-    values = np.random.default_rng(0).uniform(1, 2, (2, 40, 24)).astype(np.float32) * np.float32(2.0**60)
-    scales, out = values[1, :, 0], poisoned((40, 24), np.float32)
-    run(device, "conv1d_causal_f32_k1", out, values[0].copy(), np.diag(scales)[..., None])
+    values = np.random.default_rng(0).uniform(1, 2, (2, 200, 8)).astype(np.float32) * np.float32(2.0**60)
+    scales, out = values[1, :, 0], poisoned((200, 8), np.float32)
+    plan = run(device, "conv1d_causal_f32_k1", out, values[0].copy(), np.diag(scales)[..., None])
+    assert ("split" in plan) == device.traits.has_wgmma
     exact = values[0].astype(np.float64) * scales[:, None]
     assert_within(out, exact, 2.0**-21 * exact)
