@@ -5,17 +5,21 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ...arguments.layout import Layout
-from ...devices.traits import Traits
+from ...devices.traits import MAX_BLOCK_THREADS, Traits
 from ..plan import Argument, Plan, Pointer, Step, Variant, cdiv, round_up
 from .problem import Reduction
 from .sizes import WARP, clamp, power_of_two_above, power_of_two_below
 
+# These mirror ptx/rows. A round is the loads that a thread has in flight together.
+_ROUND_VECTORS = 4
+_ROUND_ROWS = {"vectors": 8, "elements": 16}
+_MAX_COLUMN_THREADS = 512
+
 _PARTIAL_SUMS = Layout.compact("f32")
 _THREADS = 256
-# A thread adds at most this many times to its running sum, which bounds the rounding error however long the axis is.
-_MAX_ROUNDS = 16
-
-TUNE = dict(threads=256, rounds=4, one=65536, cdepth=4, sdepth=16, fill=1024, across=32, sacross=128, cone=8, wide=256)
+_MAX_ROUNDS = 16  # of one thread in one pass, which bounds the rounding error however long the axis is
+_PASS_ROUNDS = 4  # take about as long as one more pass
+_ONE_BLOCK_BYTES = 65536  # a single block sums this sooner than two passes would
 
 
 class _Pass(NamedTuple):
@@ -32,7 +36,8 @@ def plan_reduction(problem: Reduction, traits: Traits) -> Plan:
     plan, source = Plan(), Pointer("a")
     divisor = float(problem.length if problem.is_mean else 1)
     while problem.outer * problem.inner:
-        file, constants, pieces, grid, block, arguments, why = _choose(problem, traits)(problem, traits)
+        plan_pass = _along_rows if problem.inner == 1 and problem.length >= 16 else _down_columns
+        file, constants, pieces, grid, block, arguments, why = plan_pass(problem, traits)
         is_last = pieces == 1
         out = Pointer("out") if is_last else plan.reserve(4 * problem.outer * pieces * problem.inner)
         out_type = (problem.out if is_last else _PARTIAL_SUMS).dtype
@@ -45,63 +50,52 @@ def plan_reduction(problem: Reduction, traits: Traits) -> Plan:
     return plan
 
 
-def _choose(problem, traits):
-    return _along_rows if problem.inner == 1 and problem.length >= 16 else _down_columns
-
-
 def _along_rows(problem: Reduction, traits: Traits) -> _Pass:
-    rows, length, width = problem.outer, problem.length, 16 // problem.input.itemsize
-    depth = 4
-    round_length = depth * width  # what a thread loads at a time
-    threads, pieces = cdiv(length, round_length), 1
-    fills_gpu = rows * WARP >= traits.sm_count * traits.threads_per_sm
-    if threads <= (4 * WARP if fills_gpu else WARP):
+    rows, length, pieces = problem.outer, problem.length, 1
+    round_length = _ROUND_VECTORS * 16 // problem.input.itemsize
+    threads, resident = cdiv(length, round_length), traits.sm_count * traits.threads_per_sm
+    if threads <= WARP * (_PASS_ROUNDS if rows * WARP >= resident else 1):
         lanes = clamp(power_of_two_above(threads), 2, WARP)
         scope, block, why = "warp", (lanes, _THREADS // lanes), f"a row is short enough for {lanes} lanes"
     else:
-        if rows < traits.sm_count and length * problem.input.itemsize <= TUNE["one"]:
-            threads = min(threads, 1024)  # a second pass would take longer than one large block
-        else:
-            threads = min(threads, TUNE["threads"])
-            wanted = cdiv(traits.sm_count * traits.threads_per_sm // threads, rows)
-            rounds = cdiv(length, threads * round_length)
-            pieces = max(min(wanted, rounds), cdiv(rounds, TUNE["rounds"]) if rounds > _MAX_ROUNDS else 1)
-            length = threads * round_length * cdiv(rounds, pieces) if pieces > 1 else length
-            pieces = cdiv(problem.length, length)
-        scope, block, why = "block", (round_up(threads, WARP), 1), f"a block to each of a row's {pieces} piece(s)"
+        is_small = rows < traits.sm_count and length * problem.input.itemsize <= _ONE_BLOCK_BYTES
+        threads = min(round_up(threads, WARP), MAX_BLOCK_THREADS if is_small else _THREADS)
+        rounds = cdiv(length, threads * round_length)
+        # Short pieces let the GPU finish evenly, so a row that must be cut is cut finely.
+        pieces = cdiv(rounds, _PASS_ROUNDS) if rounds > _MAX_ROUNDS else 1
+        pieces = max(pieces, cdiv(resident // threads, rows))
+        length = threads * round_length * cdiv(rounds, pieces)
+        pieces = cdiv(problem.length, length)
+        scope, block, why = "block", (threads, 1), f"a block to each of a row's {pieces} piece(s)"
     arguments = {"sums": rows * pieces, "columns": problem.length, "pieces": pieces, "piece_columns": length}
-    constants = {"SCOPE": scope}
-    return _Pass("rows/sum_rows.ptx", constants, pieces, cdiv(rows * pieces, block[1]), block, arguments, why)
+    return _Pass("rows/sum_rows.ptx", {"SCOPE": scope}, pieces, cdiv(rows * pieces, block[1]), block, arguments, why)
 
 
 def _down_columns(problem: Reduction, traits: Traits) -> _Pass:
     width = 16 // problem.input.itemsize
-    is_aligned = not (problem.input.misalignment or problem.out.misalignment or problem.inner % width)
-    width, depth = (width, TUNE["cdepth"]) if is_aligned else (1, TUNE["sdepth"])
-    row_runs, rounds = problem.inner // width, max(cdiv(problem.length, depth), 1)
-    runs = problem.outer * row_runs
-    # Rows are shared among threads only as far as filling the GPU, and the bound on rounds, call for.
-    wanted = max(traits.sm_count * TUNE["fill"] // runs, power_of_two_above(cdiv(rounds, _MAX_ROUNDS)))
-    if row_runs * width * problem.input.itemsize < 128:
-        wanted = max(wanted, WARP // row_runs)  # the rows are short, so neighbouring threads take neighbouring ones
-    sharers = min(wanted, power_of_two_above(rounds))
+    if problem.input.misalignment or problem.out.misalignment or problem.inner % width:
+        width = 1
+    row_runs, round_rows = problem.inner // width, _ROUND_ROWS["vectors" if width > 1 else "elements"]
+    runs, rounds = problem.outer * row_runs, max(cdiv(problem.length, round_rows), 1)
+
+    # Threads share a column only as far as is needed to fill the GPU, to bound the rounds, or to coalesce short rows.
+    sharers = max(
+        traits.sm_count * MAX_BLOCK_THREADS // runs, power_of_two_above(cdiv(rounds, _MAX_ROUNDS)), 8 // row_runs
+    )
+    sharers = min(sharers, power_of_two_above(rounds))
+
+    # A narrow block has room for more of them, and may save a pass; a wide one suits the memory better.
     across = min(row_runs, 8 if width > 1 else WARP)
-    slices, pieces = power_of_two_below(min(sharers, 512 // across)), 1
-    if rounds > (_MAX_ROUNDS if sharers < 2 * slices else TUNE["cone"] // 2) * slices:
-        across = min(row_runs, TUNE["across"] if width > 1 else TUNE["sacross"])
-        slices = power_of_two_below(min(sharers, TUNE["wide"] // across))
+    slices, pieces = power_of_two_below(min(sharers, _MAX_COLUMN_THREADS // across)), 1
+    if rounds > slices * (_MAX_ROUNDS if sharers < 2 * slices else _PASS_ROUNDS):
+        across = min(row_runs, WARP)
+        slices = power_of_two_below(min(sharers, _THREADS // across))
         pieces = max(sharers // slices, cdiv(rounds, _MAX_ROUNDS * slices))
-    threads = 256
-    piece_rows = slices * depth * cdiv(rounds, slices * pieces)
+    piece_rows = slices * round_rows * cdiv(rounds, slices * pieces)
     pieces = max(cdiv(problem.length, piece_rows), 1)
-    block = max(threads // slices, across), slices
-    arguments = {
-        "runs": runs * pieces,
-        "row_runs": row_runs,
-        "rows": problem.length,
-        "pieces": pieces,
-        "piece_rows": piece_rows,
-    }
+
+    block = max(_THREADS // slices, across), slices
+    sizes = {"row_runs": row_runs, "rows": problem.length, "pieces": pieces, "piece_rows": piece_rows}
     why = f"the axis is not the last, or is very short; {slices} thread(s) share each of its {pieces} piece(s)"
-    constants = {"WIDTH": width, "DEPTH": depth}
-    return _Pass("rows/sum_columns.ptx", constants, pieces, cdiv(runs * pieces, block[0]), block, arguments, why)
+    grid = cdiv(runs * pieces, block[0])
+    return _Pass("rows/sum_columns.ptx", {"WIDTH": width}, pieces, grid, block, {"runs": runs * pieces, **sizes}, why)

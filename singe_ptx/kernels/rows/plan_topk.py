@@ -3,12 +3,12 @@
 from ...devices.traits import Traits
 from ..plan import Argument, Plan, Pointer, Step, Variant, cdiv
 from .problem import Rows, Selection
-from .sizes import WARP, clamp, power_of_two_above
+from .sizes import WARP, power_of_two_above
 
 _KEY_BYTES = 8
 _VALUES = 4, 16, 32  # keys to a thread
-
-TUNE = dict(block=128, most=256, lanes=0, piece=32, factor=2)
+_BLOCK_THREADS = 128  # where several pieces share a block
+_MAX_THREADS = 256  # to a piece
 
 
 def plan_topk(problem: Selection, traits: Traits) -> Plan:
@@ -19,7 +19,7 @@ def plan_topk(problem: Selection, traits: Traits) -> Plan:
         pieces = cdiv(columns, threads * values)
         # An odd number of keys keeps the pieces of one warp in different banks.
         piece_bytes = _KEY_BYTES * (1 + k + max(min(k, threads) * values, threads) | 1)
-        block = threads, max(TUNE["block"] // threads, 1)
+        block = threads, max(_BLOCK_THREADS // threads, 1)
         sizes = {"rows": rows, "inner_rows": problem.inner_rows, "columns": columns, "pieces": pieces, "k": k}
         arguments: dict[str, Argument] = {**source, **sizes, "piece_shared_bytes": piece_bytes}
         if pieces == 1:
@@ -44,9 +44,9 @@ def plan_topk(problem: Selection, traits: Traits) -> Plan:
 
 def _split(columns: int, k: int) -> tuple[int, int]:
     """The threads that share a piece, and the keys that each holds."""
-    threads = TUNE["lanes"] or clamp(power_of_two_above(TUNE["factor"] * k), 4, 256)
-    if columns > TUNE["most"] * _VALUES[-1]:
-        return max(threads, TUNE["piece"]), _VALUES[-1]
+    threads = max(power_of_two_above(2 * k), 4)  # with fewer, many more than k keys would reach the threshold
+    if columns > _MAX_THREADS * _VALUES[-1]:
+        return max(threads, WARP), _VALUES[-1]
     threads = min(threads, power_of_two_above(columns))
     values = next((count for count in _VALUES if count * threads >= columns), _VALUES[-1])
     return max(threads, power_of_two_above(cdiv(columns, values))), values

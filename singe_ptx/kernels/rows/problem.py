@@ -37,6 +37,10 @@ class Normalization:
     out: Rows
     affine: tuple[Rows, ...]
 
+    @property
+    def row_bytes(self) -> int:
+        return self.columns * self.input.layout.itemsize
+
 
 @dataclass(frozen=True)
 class Selection:
@@ -124,8 +128,8 @@ def describe_topk(call: Call) -> Selection:
     shape, k = _tensor_shape(call, "input"), _tensor_shape(call, "values")[2]
     if k > min(MAX_K, shape[2]):
         call.refuse("values", f"at most {MAX_K} columns, and no more than the {shape[2]} of input", k)
-    if shape[2] >= 2**31:
-        call.refuse("input", "fewer than 2**31 columns, since indices are i32", shape[2])
+    if shape[2] >= 2**31 or prod(shape) >= 2**40:
+        call.refuse("input", "fewer than 2**31 columns, and 2**40 elements in all", f"shape {shape}")
     for name in ("values", "indices"):
         _require_shape(call, name, (*shape[:2], k))
     inner_rows, arrays = _rows_of(call, shape, "input", "values", "indices")

@@ -10,10 +10,10 @@ FLOATS = "f16", "bf16", "f32"
 
 Samples = Iterator[dict[str, Any]]
 
-# (rows, columns): a block, a few lanes, a few rows, odd lengths, each size of cluster, and two passes.
+# (rows, columns): a block, a few lanes, one row, odd lengths, clusters, and two passes.
 _ROW_SIZES = [
     *((32768, 4096), (65536, 128), (1, 2048), (4096, 7), (4096, 1001)),
-    *((64, 20000), (64, 32768), (64, 50257), (64, 131072), (1, 2**21)),
+    *((1, 32768), (64, 131072), (64, 50257), (64, 100277), (1, 2**21), (4096, 197)),
 ]
 
 
@@ -28,8 +28,7 @@ def axis_reduction_samples(dtype: str) -> Samples:
 
 
 def dense_row_samples(dtype: str, affine: tuple[str, ...]) -> Samples:
-    # The three types share one file, so they take the sizes in turn.
-    for rows, columns in dict.fromkeys([_ROW_SIZES[0], *_ROW_SIZES[FLOATS.index(dtype) :: len(FLOATS)]]):
+    for rows, columns in _ROW_SIZES:
         array = Layout.compact(dtype, rows, columns)
         yield {"input": array, "out": array, **dict.fromkeys(affine, Layout.compact(dtype, columns))}
 

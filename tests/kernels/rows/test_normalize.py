@@ -20,8 +20,8 @@ EPS = 1e-5
 SIZES = [
     (37, 1, "warp"),
     (37, 64, "warp"),  # several rows to a warp, and a last block that is not full
-    (600, 72, "warp"),  # enough rows for 16 values to a thread
-    (70, 1001, ""),  # and for 32; each row starts at another offset from a boundary
+    (19, 197, "warp"),  # each row starts at another offset from a boundary
+    (140, 504, "warp"),  # enough rows for 32 values to a thread
     (2, 3584, "block"),
     (9, 4099, "block"),
     (2, 20000, "cluster"),
@@ -89,6 +89,24 @@ def test_in_place(device, name, size):
 def test_rows_with_more_pieces_than_a_warp_can_merge(device, operation):
     x = random((2, 270_001), np.float32) + np.linspace(0, 9, 270_001, dtype=np.float32)
     assert "merge.ptx" in check_dense(device, operation, x)[1]
+
+
+@pytest.mark.tiers(90)
+@pytest.mark.parametrize(("dtype", "columns"), [(np.float16, 131072), (bfloat16, 100277)])
+def test_softmax_over_a_large_vocabulary(device, dtype, columns):
+    _, plan = check_dense(device, "softmax", random((2, columns), dtype, scale=3))
+    assert "VALUES=64" in plan or device.traits.sm_count > 4 or device.traits.arch != 90
+
+
+@pytest.mark.tiers(90)
+def test_blocks_that_prefetch_for_later_ones(device):
+    check_dense(device, "softmax", random((900, 1001), np.float32), offset=1)
+
+
+@pytest.mark.tiers(90)
+@pytest.mark.parametrize("name", ["softmax", "layer_norm"])
+def test_a_cluster_whose_threads_have_more_guards_than_predicate_registers(device, name):
+    assert "SCOPE=cluster" in check_in_place(device, name, laid_out(random((4, 70000), np.float32)))
 
 
 @pytest.mark.tiers(75, 90)
