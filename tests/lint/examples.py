@@ -72,7 +72,8 @@ FAILING = {
         kernel(TILE + "mov.u32 %b, tile; st.shared.u32 [%b + -4], %a;"),
     ],
     "E404": [kernel(TILE + "st.shared.v2.u32 [tile + 4], {%a, %b};")],
-    "W001": [kernel("future.u32 %a;", HEADER.replace("8.0", "9.9"))],
+    "W001": [kernel("", HEADER.replace("8.0", "9.9"))],
+    "W002": [kernel("future.u32 %a;", HEADER.replace("8.0", "9.2"))],
     "W101": [
         kernel(".reg .u32 %c; add.u32 %c, %c, 1;"),
         kernel(".reg .u32 %c; @%p bra SKIP; mov.u32 %c, 1; SKIP: add.u32 %a, %c, 1;"),
@@ -119,6 +120,7 @@ PASSING = {
     ],
     "E404": [kernel(TILE + "st.shared.v2.u32 [tile + 8], {%a, %b};")],
     "W001": [kernel("", HEADER.replace("8.0", "9.0"))],
+    "W002": [kernel("add.u32 %a, %a, 1;", HEADER.replace("8.0", "9.0"))],
     "W101": [
         kernel(".reg .u32 %c; @%p bra ELSE; mov.u32 %c, 1; bra END; ELSE: mov.u32 %c, 2; END: add.u32 %a, %c, 1;")
     ],

@@ -28,7 +28,7 @@ class LoadedModule:
         for problem in problems:
             if problem.code == "E104":
                 raise ArchitectureError(problem.message, *source.position(problem.at))
-            if problem.message != ".address_size is missing":  # which a driver lets pass
+            if problem.code != "W002" and problem.message != ".address_size is missing":  # a driver may take these
                 raise source.error(problem.at, problem.message)
         declared = [*module.variables, *(variable for body in bodies for variable in body.variables)]
         self._globals = {

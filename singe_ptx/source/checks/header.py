@@ -8,7 +8,8 @@ from ..syntax import Module
 from .forms import Target, Version
 from .problem import Problem
 
-NEWEST_VERSION = (9, 0)
+TABLE_VERSION = (9, 0)  # of forms.txt
+NEWEST_VERSION = (9, 5)  # that is known to exist
 _LAST_MINOR = {1: 5, 2: 3, 3: 2, 4: 3, 5: 1, 6: 5, 7: 8, 8: 8}
 _TARGET_OPTIONS = ("debug", "texmode_unified", "texmode_independent", "map_f64_to_f32")
 # The version that brought each target.
@@ -67,8 +68,8 @@ class Header(NamedTuple):
         return cls((int(major), int(minor)) if version else None, Target(int(match[1]), match[2]) if match else None)
 
     @property
-    def is_too_new(self) -> bool:
-        return bool(self.version and self.version > NEWEST_VERSION)
+    def is_past_table(self) -> bool:
+        return bool(self.version and self.version > TABLE_VERSION)
 
 
 def header_problems(module: Module) -> Iterator[Problem]:
@@ -86,7 +87,7 @@ def header_problems(module: Module) -> Iterator[Problem]:
             yield Problem(directive.at, "E101", f".{directive.name} is repeated or out of place")
         elif reason := _why_wrong(directive.name, directive.arguments, header):
             yield Problem(directive.at, "E101", reason)
-        elif directive.name == "version" and header.is_too_new:
+        elif directive.name == "version" and header.version and header.version > NEWEST_VERSION:
             newest = "{}.{}".format(*NEWEST_VERSION)
             yield Problem(
                 directive.at, "W001", f".version {directive.arguments[0]} is above {newest}, the highest known here"
@@ -97,7 +98,7 @@ def _why_wrong(name: str, arguments: tuple[str, ...], header: Header) -> str:
     version, target = header
     if name == "address_size":
         return "" if arguments == ("64",) else f".address_size is {arguments[0]}, where drivers take only 64"
-    if header.is_too_new:
+    if header.is_past_table:
         return ""
     if name == "version":
         return (

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from ..syntax import Function, Group, Name
 from .forms import Target, Version, forms, matches, modifiers_of
-from .header import Header
+from .header import TABLE_VERSION, Header
 from .operands import operand_problems
 from .problem import Problem
 from .resolving import Step
@@ -15,9 +15,12 @@ from .special_registers import SPECIAL_REGISTERS
 
 def instruction_problems(step: Step, header: Header) -> Iterator[Problem]:
     each = step.instruction
-    if not matches(each.opcode, each.modifiers):
-        if not header.is_too_new:
-            yield Problem(each.at, *_why_unknown(each.opcode[:100], each.modifiers[:30]))
+    if not step.candidates and header.is_past_table:
+        yield Problem(
+            each.at, "W002", "this form of {} is not in PTX {}.{}".format(each.mnemonic[:200], *TABLE_VERSION)
+        )
+    elif not matches(each.opcode, each.modifiers):
+        yield Problem(each.at, *_why_unknown(each.opcode[:100], each.modifiers[:30]))
     elif not step.candidates:
         counts = sorted(
             {
