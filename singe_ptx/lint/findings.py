@@ -8,7 +8,7 @@ from ..source.text import Source
 from .rules import RULES
 
 _SUPPRESSION = re.compile(r"(?://|/\*).*?\bnoqa\b(?::\s*([EW][0-9]+(?:[\s,]+[EW][0-9]+)*))?")
-_LONGEST_LINE = 2000  # of those that are searched for a comment
+_LONGEST_LINE = 2000  # only this much of the end of a line is searched for a comment
 
 
 @dataclass(frozen=True, order=True)
@@ -38,7 +38,7 @@ class Finding:
 
 def placed(source: Source, problem: Problem) -> Finding | None:
     text = source.line_text(source.line_number(problem.at))
-    comment = _SUPPRESSION.search(text[-_LONGEST_LINE:]) if "noqa" in text else None
+    comment = _SUPPRESSION.search(text[-_LONGEST_LINE:]) if "noqa" in text[-_LONGEST_LINE:] else None
     if comment and (not comment[1] or problem.code.startswith(tuple(comment[1].replace(",", " ").split()))):
         return None
     hint = problem.hint or RULES[problem.code].hint

@@ -42,6 +42,10 @@ class Source:
     encoding: str = field(default="", compare=False)  # how it was saved, where the driver would not take that
 
     @cached_property
+    def _lines(self) -> list[str]:
+        return self.text.split("\n")
+
+    @cached_property
     def _line_starts(self) -> list[int]:
         return [0, *(match.end() for match in re.finditer("\n", self.text))]
 
@@ -56,9 +60,7 @@ class Source:
         return self._line_starts[number - 1] + len(line) - len(line.lstrip())
 
     def line_text(self, number: int) -> str:
-        start = self._line_starts[number - 1]
-        end = self.text.find("\n", start)
-        return self.text[start : end if end >= 0 else None]
+        return self._lines[number - 1]
 
     def origin(self, number: int) -> tuple[str, int]:
         """Where line `number` of `text` was written."""
