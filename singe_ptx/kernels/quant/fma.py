@@ -12,6 +12,7 @@ _MAX_WARPS = 16
 _WARPS = 8  # in a block, unless the reduction calls for more
 _WARPS_PER_SM = 16
 _MAX_PARTIALS = 4096
+_MAX_WEIGHTS = 2**31  # of a block, which numbers them in 32 bits
 
 
 def fma_step(linear: Linear, traits: Traits, why: str) -> Step:
@@ -30,7 +31,11 @@ def fma_step(linear: Linear, traits: Traits, why: str) -> Step:
     token_groups = cdiv(linear.tokens, tokens)
     # Blocks fill the GPU a whole number of times, with as many rows each as they can finish.
     resident = traits.sm_count * max(1, _WARPS_PER_SM // (across * down))
-    most_rows = min(32 * across * down, _MAX_PARTIALS // (across * tokens)) // rows * rows
+    most_rows = (
+        min(32 * across * down, _MAX_PARTIALS // (across * tokens), _MAX_WEIGHTS // max(1, linear.reduction))
+        // rows
+        * rows
+    )
     copies = token_groups * linear.batches
     waves = cdiv(cdiv(linear.rows, most_rows) * copies, resident)
     block_rows = round_up(cdiv(linear.rows, waves * resident // copies), rows)

@@ -1,7 +1,6 @@
 """Calls that between them reach every value of every constant of ptx/quant."""
 
 from collections.abc import Iterator
-from itertools import cycle
 from typing import Any
 
 from ...arguments.layout import Layout
@@ -11,15 +10,24 @@ from .formats import STATISTICS, statistics_length, weights_per_element
 
 Sample = dict[str, Any]
 
-# (tokens, rows, reduction)
-_FEW_TOKENS = [(1, 14336, 4096), (1, 4096, 1002)]
+_F16, _BF16 = ("f16",) * 3, ("bf16",) * 3
+
+# (tokens, rows, reduction), and the types of the weights, the input and the output.
+_FEW_TOKENS = [
+    ((1, 14336, 4096), _F16),
+    ((1, 4096, 1002), _BF16),
+    ((2, 14336, 4096), _BF16),
+    ((4, 1024, 1024), ("f16", "f32", "f32")),
+    ((8, 256, 4096), _BF16),
+]
 _MANY_TOKENS = [
-    (2048, 14336, 4096),
-    (8, 256, 4096),
-    (16, 14336, 4096),
-    (32, 4096, 4096),
-    (64, 2048, 2048),
-    (128, 8192, 2048),
+    ((2048, 14336, 4096), _F16),
+    ((16, 14336, 4096), _F16),
+    ((32, 4096, 4096), _BF16),
+    ((64, 2048, 8192), _F16),
+    ((512, 4096, 4096), _BF16),
+    ((64, 1024, 1002), _F16),
+    ((64, 1024, 1024), ("bf16", "f32", "f32")),
 ]
 
 
@@ -44,17 +52,14 @@ def product_sample(format: str | None, sizes: tuple[int, int, int], weights: str
 
 
 def product_samples(format: str | None, many_tokens: bool) -> Iterator[Sample]:
-    for sizes, dtype in zip(_MANY_TOKENS if many_tokens else _FEW_TOKENS, cycle(HALF)):
-        yield product_sample(format, sizes, dtype, dtype, dtype)
-    if many_tokens:
-        yield product_sample(format, (64, 1024, 1002), "f16", "f16", "f16")
-        yield product_sample(format, (64, 1024, 1024), "bf16", "f32", "f32")
-    else:
-        yield product_sample(format, (3, 1024, 1024), "f16", "f32", "f32")
-    if not format:
-        for act, dtype in zip(ACTIVATIONS, cycle(FLOAT)):
-            sample = product_sample(format, (8 if many_tokens else 1, 256, 4096), "f16", "f16", dtype)
-            yield sample | {"act": act, "bias": Layout.compact(dtype, 256)}
+    # The formats share out the activations and the types of bias.
+    turn = (None, "int8", "nf4").index(format)
+    for number, (sizes, types) in enumerate(_MANY_TOKENS if many_tokens else _FEW_TOKENS):
+        sample = product_sample(format, sizes, *types)
+        if number:
+            sample["act"] = ACTIVATIONS[(3 * number + turn) % len(ACTIVATIONS)]
+            sample["bias"] = Layout.compact(FLOAT[turn], sizes[1])
+        yield sample
 
 
 def blend_samples() -> Iterator[Sample]:

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from ml_dtypes import bfloat16, finfo
 
 from singe_ptx.kernels.activations import ACTIVATIONS
+from singe_ptx.kernels.quant import fma, wgmma
 from singe_ptx.kernels.quant import plan as planner
 from tests.harness import assert_close, assert_same_bits, laid_out, poisoned, random, run
 from tests.kernels.quant.layers import FORMATS, check, check_arrays, stored, varied, with_sms
@@ -27,6 +28,14 @@ def test_one_token_with_a_partial_panel_and_row_group(device, format):
 @each_format
 def test_a_warp_takes_several_panels(device, format):
     check(device, f"matmul_vec_{format}", 1, 11, 17 * 1024 + 32, (BF16, BF16, F32))
+
+
+@pytest.mark.tiers(90)
+@each_format
+@pytest.mark.parametrize("tokens", [1, 2])
+def test_the_shape_for_large_layers(device, monkeypatch, format, tokens):
+    monkeypatch.setattr(fma, "_SMALL_BYTES", 0)
+    assert "ROWS=4" in check(with_sms(device, 1), f"matmul_vec_{format}", tokens, 150, 544, (BF16, BF16, F32))
 
 
 @pytest.mark.tiers(75)
@@ -59,28 +68,35 @@ def test_partial_tiles_on_the_tensor_cores(device, format):
     assert tensor_kernel(device) in plan and "expand" not in plan
 
 
-@pytest.mark.tiers(80, 90)
-@pytest.mark.parametrize(
-    ("format", "tokens", "dtype"),
-    [("int8", 5, BF16), ("nf4", 30, BF16), ("fp16", 50, BF16), ("int8", 100, F16), ("nf4", 270, F16)],
-)
-def test_each_tile_width(device, format, tokens, dtype):
-    assert tensor_kernel(device) in check(device, f"matmul_mat_{format}", tokens, 136, 192, (dtype,) * 3, bias_type=F32)
-
-
-@pytest.mark.tiers(90)
-@each_format
-def test_the_ring_and_the_tile_loop_wrap(device, format):
-    check(with_sms(device, 1), f"matmul_mat_{format}", 9, 260, 1216, bias_type=F16)
+@pytest.mark.tiers(80)
+@pytest.mark.parametrize(("format", "tokens", "sms"), [("int8", 5, 1), ("nf4", 30, 4), ("fp16", 70, 1)])
+def test_each_tile_width_of_mma(device, format, tokens, sms):
+    plan = check(with_sms(device, sms), f"matmul_mat_{format}", tokens, 200, 208, (BF16,) * 3, bias_type=F32)
+    assert "product_mma.ptx" in plan
 
 
 @pytest.mark.tiers(90)
 @pytest.mark.parametrize(
-    ("format", "tokens", "reduction", "splits"), [("nf4", 60, 576, 2), ("int8", 19, 1472, 4), ("fp16", 11, 2048, 8)]
+    ("name", "dtype", "sizes", "tiling"),
+    [
+        # One block, so that the ring and the loop over tiles both wrap.
+        ("mat_fp16", BF16, (9, 140, 1736), (16, 1, 2, 1, 2)),
+        ("mat_int8", BF16, (40, 260, 832), (32, 2, 2, 1, 1)),
+        ("vec_nf4", F16, (9, 140, 1216), (16, 1, 2, 1, 2)),
+        # Wide tiles leave in several chunks.
+        ("mat_fp16", F16, (100, 136, 192), (128, 2, 1, 1, 1)),
+        ("mat_nf4", F16, (270, 136, 320), (256, 2, 1, 1, 1)),
+        ("vec_int8", BF16, (200, 72, 128), (256, 2, 1, 1, 1)),
+        # A cluster shares the reduction, unevenly.
+        ("mat_nf4", BF16, (60, 70, 576), (64, 2, 2, 2, 1)),
+        ("mat_int8", F16, (19, 70, 1472), (32, 1, 2, 4, 2)),
+        ("mat_fp16", F16, (11, 70, 2000), (16, 1, 2, 8, 2)),
+    ],
 )
-def test_a_cluster_shares_the_reduction(device, format, tokens, reduction, splits):
-    plan = check(with_sms(device, 16), f"matmul_mat_{format}", tokens, 70, reduction, bias_type=BF16)
-    assert f"SPLITS={splits}" in plan
+def test_each_tiling_of_wgmma(device, monkeypatch, name, dtype, sizes, tiling):
+    monkeypatch.setattr(wgmma, "choose_tiling", lambda *_: wgmma.Tiling(*tiling))
+    plan = check(with_sms(device, 1), f"matmul_{name}", *sizes, (dtype,) * 3, bias_type=F32)
+    assert f"TOKENS={tiling[0]} GROUPS={tiling[1]}" in plan and f"SPLITS={tiling[3]}" in plan
 
 
 @pytest.mark.tiers(80, 90)
@@ -124,17 +140,18 @@ def test_copies_are_made_in_pieces(device, monkeypatch, format, batches, reducti
 
 @pytest.mark.tiers(90)
 @pytest.mark.parametrize(("number", "act"), list(enumerate(ACTIVATIONS)))
-@pytest.mark.parametrize("tokens", [1, 3])
+@pytest.mark.parametrize("tokens", [2, 5])
 def test_the_bias_comes_before_the_activation(device, number, act, tokens):
     dtype = (F16, BF16, F32)[number % 3]
-    check(device, "matmul_vec_fp16", tokens, 10, 64, (F16, F16, dtype), bias_type=dtype, act=act)
+    plan = check(device, "matmul_vec_fp16", tokens, 10, 64, (F16, F16, dtype), bias_type=dtype, act=act)
+    assert ("product_fma.ptx" in plan) == (tokens == 2)
 
 
 @pytest.mark.tiers(80)
 @pytest.mark.parametrize(("number", "act"), list(enumerate(ACTIVATIONS)))
 def test_the_activations_without_wgmma(device, number, act):
     dtype = (F16, BF16, F32)[number % 3]
-    check(device, "matmul_vec_fp16", 3, 10, 64, (F16, F16, dtype), bias_type=dtype, act=act)
+    check(device, "matmul_vec_fp16", 5, 10, 64, (F16, F16, dtype), bias_type=dtype, act=act)
 
 
 @pytest.mark.tiers(90)
