@@ -6,6 +6,7 @@ from typing import Any
 from ...arguments.layout import ALIGNMENT
 from ...devices.traits import Traits
 from ...dtypes import ITEMSIZE
+from ..divisor import divisor
 from ..plan import Argument, Plan, Step, Variant, cdiv
 from .arguments import array_arguments, counted, cursor_arguments
 from .problem import Mix
@@ -15,19 +16,24 @@ _WARPS = 4  # to a block, as in ptx/rwkv/parts/strips.ptx
 
 def plan_token_shift(mix: Mix, traits: Traits) -> Plan:
     arguments = array_arguments(mix, ("plane", "token"), state=("slot",)) | cursor_arguments(mix.cursors)
-    arguments |= {"reversed": int(mix.reversed), "planes": mix.result.shape[0]}
+    planes, tokens, channels = mix.result.shape
+    fills_the_gpu = tokens * channels >= traits.sm_count * traits.threads_per_sm * _width(mix) // 2
+    apart = 1 if fills_the_gpu and not mix.arrays["input"].strides[0] else max(planes, 1)
+    arguments |= {"reversed": int(mix.reversed), "planes": divisor(apart), "planes_per_warp": planes // apart}
     dtypes = _dtypes(mix, MIX="time_mix", IN="input", OUT="output")
-    return _in_strips("token_shift", mix, traits, arguments, **dtypes)
+    return _in_strips("token_shift", mix, traits, arguments, apart * tokens, **dtypes)
 
 
 def plan_channel_mix(mix: Mix, traits: Traits) -> Plan:
     arguments = array_arguments(mix, ("token",), state=("slot",)) | cursor_arguments(mix.cursors)
-    return _in_strips("channel_mix", mix, traits, arguments, T=mix.result.dtype, GATED=int("r" in mix.arrays))
+    constants = {"T": mix.result.dtype, "GATED": int("r" in mix.arrays)}
+    return _in_strips("channel_mix", mix, traits, arguments, mix.result.shape[0], **constants)
 
 
 def plan_control_k(mix: Mix, traits: Traits) -> Plan:
-    arguments = array_arguments(mix, ("batch", "token"), p=()) | {"tokens": mix.result.shape[1]}
-    return _in_strips("control_k", mix, traits, arguments, **_dtypes(mix, P="p", A="a", K="k"))
+    batches, tokens, _ = mix.result.shape
+    arguments = array_arguments(mix, ("batch", "token"), p=()) | {"tokens": divisor(max(tokens, 1))}
+    return _in_strips("control_k", mix, traits, arguments, batches * tokens, **_dtypes(mix, P="p", A="a", K="k"))
 
 
 def plan_time_first(mix: Mix, traits: Traits) -> Plan:
@@ -48,16 +54,17 @@ def _width(mix: Mix) -> int:
     return width if mix.result.shape[-1] % width == 0 and all(each.is_aligned for each in mix.arrays.values()) else 1
 
 
-def _in_strips(file: str, mix: Mix, traits: Traits, arguments: dict[str, Argument], **constants: Any) -> Plan:
-    *rows, channels = mix.result.shape
+def _in_strips(
+    file: str, mix: Mix, traits: Traits, arguments: dict[str, Argument], rows: int, **constants: Any
+) -> Plan:
     variant = Variant.of(f"rwkv/{file}.ptx", traits, **constants, WIDTH=_width(mix))
-    return _by_warps(variant, mix, arguments, prod(rows), cdiv(channels, 32 * _width(mix)))
+    return _by_warps(variant, mix, arguments, rows, cdiv(mix.result.shape[-1], 32 * _width(mix)))
 
 
 def _by_warps(variant: Variant, mix: Mix, arguments: dict[str, Argument], rows: int, strips: int) -> Plan:
     if not prod(mix.result.shape):
         return Plan()
     warps = counted(mix, rows * strips)
-    arguments = arguments | {"channels": mix.result.shape[-1], "strips": strips, "warps": warps}
+    arguments = arguments | {"channels": mix.result.shape[-1], "strips": divisor(strips), "warps": warps}
     why = "every row is whole 16-byte vectors" if _width(mix) > 1 else "some rows are not whole 16-byte vectors"
     return Plan([Step(variant, cdiv(warps, _WARPS), 32 * _WARPS, arguments, why)])

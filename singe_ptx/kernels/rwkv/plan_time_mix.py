@@ -3,6 +3,7 @@
 from math import prod
 
 from ...devices.traits import Traits
+from ..divisor import divisor
 from ..plan import Argument, Plan, Step, Variant, cdiv
 from .arguments import array_arguments, counted, cursor_arguments
 from .problem import Cursors, Mix
@@ -10,9 +11,6 @@ from .problem import Cursors, Mix
 _DECODING_TOKENS = 2  # for each slot: up to this many, moving the state is most of the work
 _MIN_PREFILL_TOKENS = 16
 _CHUNK_BYTES = 8448 + 4 * (24 * 128 + 32)  # mirrors ptx/rwkv/time_mix_chunked.ptx
-_FEW_HEADS_SHAPES = [(4, 1), (2, 1)]
-_SPLIT_HEADS_PER_SM = 1  # up to this many heads for each SM, token by token, a head takes two blocks
-_DECODING_LANES = 4
 _V4_SEGMENTS = 8
 _V4_DEPTH = 8
 _STEPPED_DEPTH = {32: 4, 64: 4, 128: 2}  # by head size: what fits in shared memory
@@ -33,7 +31,7 @@ def plan_time_mix_v4(mix: Mix, traits: Traits) -> Plan:
     strips = cdiv(channels, width)
     variant = Variant.of("rwkv/time_mix_v4.ptx", traits, T=mix.result.dtype, SEGMENTS=segments, DEPTH=depth)
     arguments |= array_arguments(mix, ("token",), state=("slot", "row"), time_decay=(), time_first=())
-    arguments |= {"channels": channels, "strips": strips}
+    arguments |= {"channels": channels, "strips": divisor(strips)}
     plan.steps.append(Step(variant, counted(mix, sequences * strips), segments * width, arguments, why))
     return plan
 
@@ -43,7 +41,8 @@ def plan_time_mix(mix: Mix, traits: Traits) -> Plan:
         return Plan()
     plan, sequences, arguments = _find_sequences(mix, traits)
     heads = mix.result.shape[1]
-    arguments |= array_arguments(mix, ("token", "head"), state=("slot", "row", "head"), u=("head",)) | {"heads": heads}
+    arguments |= array_arguments(mix, ("token", "head"), state=("slot", "row", "head"), u=("head",))
+    arguments["heads"] = divisor(heads)
     is_prefill = bool(plan.steps)
     obstacle = _chunk_obstacle(mix, traits) if is_prefill else "few tokens for each slot"
     if obstacle:
@@ -87,17 +86,16 @@ def _chunk_obstacle(mix: Mix, traits: Traits) -> str:
     return ""
 
 
-def _chunked_shape(heads: int, length: int, traits: Traits) -> tuple[int, int]:
+def _chunked_shape(heads: int, traits: Traits) -> tuple[int, int]:
     """WARPS and OVERLAP: the most warps for each head with which all heads are on the GPU at once."""
-    for warps, overlap in _FEW_HEADS_SHAPES:
-        blocks_per_sm = traits.shared_bytes // (warps * (1 + overlap) * _CHUNK_BYTES)
-        if heads <= blocks_per_sm * traits.sm_count and length > 32:
-            return warps, overlap
+    for warps in (4, 2):
+        if heads <= traits.shared_bytes // (2 * warps * _CHUNK_BYTES) * traits.sm_count:
+            return warps, 1
     return 2, 0
 
 
 def _chunked(mix: Mix, traits: Traits, arguments: dict[str, Argument], heads: int) -> Step:
-    warps, overlap = _chunked_shape(heads, prod(mix.result.shape[:2]) // heads, traits)
+    warps, overlap = _chunked_shape(heads, traits)
     variant = Variant.of("rwkv/time_mix_chunked.ptx", traits, T=mix.result.dtype, WARPS=warps, OVERLAP=overlap)
     warps *= 1 + overlap
     why = f"16-bit heads of 64, so chunks on the tensor cores; {heads} heads get {warps} warps each"
@@ -107,8 +105,11 @@ def _chunked(mix: Mix, traits: Traits, arguments: dict[str, Argument], heads: in
 def _stepped(mix: Mix, traits: Traits, arguments: dict[str, Argument], heads: int, is_prefill: bool, why: str) -> Step:
     head_size = mix.result.shape[2]
     size = min(size for size in _STEPPED_DEPTH if size >= head_size)
-    parts = 2 if is_prefill and size > 32 and heads <= _SPLIT_HEADS_PER_SM * traits.sm_count else 1
-    lanes = _DECODING_LANES if not is_prefill and size <= 64 else 8 * parts
+    if is_prefill:
+        parts = 2 if size > 32 and heads <= traits.sm_count else 1
+        lanes = 8 * parts
+    else:
+        parts, lanes = 1, 4 if size <= 64 else 8  # with 4, a warp moves whole cache lines of the state
     variant = Variant.of(
         "rwkv/time_mix_stepped.ptx",
         traits,

@@ -10,10 +10,11 @@ Sample = dict[str, Any]
 # (type, another type, a half type, channels)
 _TOKENWISE = [("f16", "f16", "f16", 2048), ("bf16", "f32", "bf16", 1001), ("f32", "bf16", "f16", 2048)]
 
-# (type, slots, tokens, heads, head size): decoding, one long sequence, many, and the other head sizes.
+# (type, slots, tokens, heads, head size): decoding, one long sequence, a few, many, and the other head sizes.
 _SEQUENCES = [
     ("bf16", 64, 64, 32, 64),
     ("f16", 1, 4096, 32, 64),
+    ("f16", 8, 4096, 32, 64),
     ("bf16", 16, 4096, 32, 64),
     ("f32", 1, 4096, 32, 128),
     ("f16", 16, 4096, 32, 31),

@@ -19,7 +19,7 @@ def test_decoding(device, name, dtype):
     assert "sequence_starts" not in plan
 
 
-@pytest.mark.tiers(75, 90)
+@pytest.mark.tiers(75)
 @pytest.mark.parametrize("name", MATRIX_MIXES)
 @pytest.mark.parametrize(
     ("lengths", "heads", "size", "lanes"),
@@ -46,15 +46,29 @@ def test_views(device, name, pad, offset):
     assert ("chunked" in plan) == (name == "time_mix_v7" and pad == 8)
 
 
-@pytest.mark.tiers(80, 90)
-@pytest.mark.parametrize("dtype", HALVES)
+@pytest.mark.tiers(90)
 @pytest.mark.parametrize(
-    ("lengths", "heads", "shape"),
-    [([131], 1, "4 OVERLAP=1"), ([64, 0, 1, 49, 97], 1, "2 OVERLAP=1"), ([33, 15, 70, 1], 1, "2 OVERLAP=0")],
+    ("dtype", "lengths", "heads", "shape"),
+    [
+        (bfloat16, [131], 2, "WARPS=4 OVERLAP=1"),
+        (np.float16, [64, 0, 1, 49, 70], 1, "WARPS=2 OVERLAP=1"),
+        (bfloat16, [33, 15, 70, 1, 32], 2, "WARPS=2 OVERLAP=0"),
+    ],
 )
 def test_prefill_in_chunks(device, dtype, lengths, heads, shape):
     plan = check(device, "time_mix_v7", make("time_mix_v7", dtype, lengths, heads, 64, pad_to=sum(lengths) + 3))
-    assert f"WARPS={shape}" in plan or device.traits.sm_count > 4 or device.traits.arch == 80
+    assert shape in plan or device.traits.sm_count > 4
+
+
+@pytest.mark.tiers(80)
+def test_chunks_before_hopper(device):
+    assert "chunked" in check(device, "time_mix_v7", make("time_mix_v7", np.float16, [40, 3], 3, 64))
+
+
+@pytest.mark.parametrize("dtype", HALVES)
+@pytest.mark.parametrize("heads", [1, 3, 5])
+def test_chunks_of_every_length_on_the_whole_card(gpu, dtype, heads):
+    check(gpu, "time_mix_v7", make("time_mix_v7", dtype, list(range(0, 140, 2 + heads % 3)), heads, 64))
 
 
 @pytest.mark.tiers(90)
@@ -76,7 +90,7 @@ def test_f16_chunks_keep_the_range_of_f32(device, scale, r_scale):
     check(device, "time_mix_v7", arguments)
 
 
-@pytest.mark.tiers(75, 90)
+@pytest.mark.tiers(90)
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_any_finite_decay_logit(device, dtype):
     arguments = make("time_mix_v7", dtype, [20], 1, 64)

@@ -40,6 +40,16 @@ def test_token_shift_broadcasts(device, mix_shape, input_shape, reversed):
     assert_accurate(output, reference.token_shift(cursors, mix, state, rows, output.shape, reversed))
 
 
+@pytest.mark.parametrize("input_planes", [1, 3])
+def test_token_shift_of_enough_tokens_for_a_warp_to_take_every_plane(device, input_planes):
+    cursors, state = sp.cursors([40, 0, 27], pad_to=70), random((3, 1, 67), np.float32)
+    mix, rows = random((3, 70, 67), np.float16, 1), random((input_planes, 70, 67), np.float16, 2)
+    output = poisoned((3, 70, 67), np.float16)
+    plan = run(device, "token_shift", cursors, mix, state, rows, output, True)
+    assert_accurate(output, reference.token_shift(cursors, mix, state, rows, output.shape, True))
+    assert ("grid (53," in plan) == (input_planes == 1 and device.traits.sm_count == 4)
+
+
 @pytest.mark.tiers(75, 90)
 @pytest.mark.parametrize("name", ["channel_mix", "channel_mix_v7"])
 @pytest.mark.parametrize("types", TYPES)
