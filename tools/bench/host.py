@@ -4,6 +4,7 @@ import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -36,7 +37,9 @@ def host_costs() -> dict[str, float]:
     calls = dict(_calls())
     rounds = [[_seconds(call) for call in calls.values()] for _ in range(_ROUNDS)]
     costs = {name: statistics.median(times) for name, times in zip(calls, zip(*rounds, strict=True), strict=True)}
-    imports, first_calls = zip(*(_start_up() for _ in range(3)), strict=True)
+    with tempfile.TemporaryDirectory() as bytecode:
+        _start_up(bytecode)  # compiles the Python, as an install does
+        imports, first_calls = zip(*(_start_up(bytecode) for _ in range(3)), strict=True)
     return costs | {"import singe_ptx": statistics.median(imports), "first call, cold": statistics.median(first_calls)}
 
 
@@ -49,8 +52,12 @@ def _seconds(call: Callable[[], Any]) -> float:
     return (time.perf_counter() - started) / _CALLS
 
 
-def _start_up() -> list[float]:
-    environment = os.environ | {"CUDA_CACHE_DISABLE": "1"}
+def _start_up(bytecode: str) -> list[float]:
+    environment = os.environ | {
+        "CUDA_CACHE_DISABLE": "1",
+        "PYTHONPYCACHEPREFIX": bytecode,
+        "PYTHONDONTWRITEBYTECODE": "",
+    }
     root = Path(sp.__file__).parent.parent
     output = subprocess.check_output([sys.executable, "-c", _START_UP], cwd=root, env=environment, timeout=120)
     return [float(word) for word in output.split()]
