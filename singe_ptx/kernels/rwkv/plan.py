@@ -11,7 +11,7 @@ from ..plan import Argument, Plan, Step, Variant, cdiv
 from .arguments import array_arguments, counted, cursor_arguments
 from .problem import Mix
 
-_WARPS = 4  # to a block, as in ptx/rwkv/parts/strips.ptx
+_WARPS = 8  # to a block, as in ptx/rwkv/parts/strips.ptx
 
 
 def plan_token_shift(mix: Mix, traits: Traits) -> Plan:

@@ -70,7 +70,7 @@ def test_sizes_are_refused_before_a_counter_would_wrap(shape):
     kernel, rows = registry.find("control_k_v7"), Layout.compact("f16", *shape)
     arguments = {"p": Layout.compact("f16", shape[2]), "a": rows, "k": rows}
     if shape[2] == 31:
-        assert planned(kernel, arguments).steps[0].grid == shape[1] // 4
+        assert planned(kernel, arguments).steps[0].grid == shape[1] // 8
     else:
         with pytest.raises(sp.ArgumentError, match="at most"):
             planned(kernel, arguments)

@@ -47,7 +47,7 @@ def test_token_shift_of_enough_tokens_for_a_warp_to_take_every_plane(device, inp
     output = poisoned((3, 70, 67), np.float16)
     plan = run(device, "token_shift", cursors, mix, state, rows, output, True)
     assert_accurate(output, reference.token_shift(cursors, mix, state, rows, output.shape, True))
-    assert ("grid (53," in plan) == (input_planes == 1 and device.traits.sm_count == 4)
+    assert ("grid (27," in plan) == (input_planes == 1 and device.traits.sm_count == 4)
 
 
 @pytest.mark.tiers(75, 90)
