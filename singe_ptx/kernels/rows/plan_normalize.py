@@ -5,18 +5,16 @@ from dataclasses import dataclass
 from ...devices.traits import MAX_BLOCK_THREADS, Traits
 from ..plan import Argument, Late, Plan, Pointer, Step, Variant, cdiv, round_up
 from .problem import Normalization
-from .sizes import WARP, power_of_two_above
+from .sizes import WARP, clamp, power_of_two_above
 
 # These mirror ptx/rows.
 _KINDS = {"softmax": "exponential", "layer_norm": "centred", "recenter": "centred"}
 _SUMMARY_BYTES = 16
 _CLUSTER = 8
 _EDGE_LANES = 16  # the two ends of a peeled row have up to 14 elements, one to a thread
-_SHARED_BLOCK_THREADS = 256  # where several rows share a block
 
 _PIECE_COLUMNS = 8192  # of a row that is read twice
-_BLOCK_COLUMNS = 16384  # past this an SM holds only one block, whose loads then overlap with nothing
-_PEELED_COLUMNS = 96  # shorter rows are mostly ends
+_BLOCK_BYTES = 3000  # with less input each, blocks cannot be started as fast as the memory can serve them
 _LOOK_AHEAD_BYTES = 3 * 2**20  # about what the memory delivers while one load is under way
 
 
@@ -30,13 +28,15 @@ def plan_normalization(problem: Normalization, traits: Traits) -> Plan:
 
     if threads <= WARP:
         lanes = max(power_of_two_above(threads), _EDGE_LANES if access == "peeled" else 1)
-        block = lanes, _SHARED_BLOCK_THREADS // lanes
+        threads = 128 if 128 // lanes * problem.row_bytes >= _BLOCK_BYTES else 256
+        block = lanes, clamp(power_of_two_above(rows * lanes // traits.sm_count), WARP, threads) // lanes
         why = f"a row fits in the registers of {lanes} lane(s)"
         return Plan([steps.make("warp", cdiv(rows, block[1]), block, why, rows=rows)])
 
     has_clusters = traits.tier >= 90
-    # One SM is slow to load a long row alone, so idle ones help.
-    if columns <= (_BLOCK_COLUMNS // 2 if has_clusters and rows * _CLUSTER <= traits.sm_count else _BLOCK_COLUMNS):
+    # A cluster pays once its blocks have enough to do, and sooner if their SMs would be idle.
+    prefers_cluster = has_clusters and columns > (8192 if rows * _CLUSTER <= traits.sm_count else 24000)
+    if threads <= MAX_BLOCK_THREADS and not prefers_cluster:
         return Plan([steps.make("block", rows, (round_up(threads, WARP), 1), "a row fits in the registers of a block")])
 
     if has_clusters and columns <= _CLUSTER * MAX_BLOCK_THREADS * min(values, 32):
@@ -51,7 +51,8 @@ def _access(problem: Normalization) -> str:
     arrays = problem.input, problem.out, *problem.affine
     if all(array.is_aligned for array in arrays) and problem.row_bytes % 16 == 0:
         return "aligned"
-    if problem.input.layout.misalignment != problem.out.layout.misalignment or problem.columns < _PEELED_COLUMNS:
+    are_in_step = problem.input.layout.misalignment == problem.out.layout.misalignment
+    if not are_in_step or problem.columns <= 64:  # so short a row would be mostly ends
         return "scalar"
     # Beside peeled rows the weights are loaded with gaps between lanes, which for two of them costs more than it saves.
     return "scalar" if len(problem.affine) == 2 and problem.columns > 1024 else "peeled"
@@ -61,9 +62,11 @@ def _values(problem: Normalization, traits: Traits, access: str) -> int:
     """Elements to a thread. More keep more bytes in flight; fewer finish a small call sooner."""
     columns = problem.columns
     if access == "scalar":
-        return 8 if columns <= (256 if problem.affine else 64) else 16
+        return 8 if columns <= 8 * WARP else 16
+    if access == "peeled" and columns <= 8 * _EDGE_LANES:
+        return 8
     is_small = problem.rows * columns <= 16 * MAX_BLOCK_THREADS * traits.sm_count
-    if columns <= 256 or (is_small and columns <= 4 * _BLOCK_COLUMNS):
+    if columns <= 256 or (is_small and columns <= 65536):
         return 16
     # With 64, a Hopper SM holds three pieces of a long 16-bit row in place of two.
     is_long_softmax = problem.operation == "softmax" and problem.input.layout.itemsize == 2 and columns > 65536
@@ -90,7 +93,6 @@ class _Steps:
             VALUES=self.values,
             ACCESS=self.access,
             SCOPE=scope,
-            **({"PREFETCH": 0} if TUNE["prefetch"] == 0 else {}),
         )
         arguments |= {
             "input": Pointer(problem.input.name),
@@ -109,9 +111,6 @@ class _Steps:
             block_bytes = cdiv(block[1] * problem.row_bytes, _CLUSTER if scope == "cluster" else 1)
             arguments |= _look_ahead(problem, round_up(block_bytes, 16))
         return Step(variant, grid, block, arguments, why)
-
-
-TUNE = {"prefetch": 1}
 
 
 def _look_ahead(problem: Normalization, block_bytes: int) -> dict[str, Argument]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ...arguments.layout import Layout
-from ...devices.traits import MAX_BLOCK_THREADS, Traits
+from ...devices.traits import MAX_BLOCK, MAX_BLOCK_THREADS, Traits
 from ..plan import Argument, Plan, Pointer, Step, Variant, cdiv, round_up
 from .problem import Reduction
 from .sizes import WARP, clamp, power_of_two_above, power_of_two_below
@@ -27,7 +27,7 @@ class _Pass(NamedTuple):
     constants: Mapping[str, object]
     pieces: int
     grid: int
-    block: tuple[int, int]
+    block: tuple[int, ...]
     arguments: Mapping[str, Argument]
     why: str
 
@@ -79,13 +79,12 @@ def _down_columns(problem: Reduction, traits: Traits) -> _Pass:
     runs, rounds = problem.outer * row_runs, max(cdiv(problem.length, round_rows), 1)
 
     # Threads share a column only as far as is needed to fill the GPU, to bound the rounds, or to coalesce short rows.
-    sharers = max(
-        traits.sm_count * MAX_BLOCK_THREADS // runs, power_of_two_above(cdiv(rounds, _MAX_ROUNDS)), 8 // row_runs
-    )
-    sharers = min(sharers, power_of_two_above(rounds))
+    line_runs = 8 if width > 1 else WARP  # that neighbouring threads should read together
+    needed = power_of_two_above(max(cdiv(rounds, _MAX_ROUNDS), line_runs // row_runs))
+    sharers = min(max(traits.sm_count * MAX_BLOCK_THREADS // runs, needed), power_of_two_above(rounds))
 
     # A narrow block has room for more of them, and may save a pass; a wide one suits the memory better.
-    across = min(row_runs, 8 if width > 1 else WARP)
+    across = min(row_runs, line_runs)
     slices, pieces = power_of_two_below(min(sharers, _MAX_COLUMN_THREADS // across)), 1
     if rounds > slices * (_MAX_ROUNDS if sharers < 2 * slices else _PASS_ROUNDS):
         across = min(row_runs, WARP)
@@ -94,8 +93,10 @@ def _down_columns(problem: Reduction, traits: Traits) -> _Pass:
     piece_rows = slices * round_rows * cdiv(rounds, slices * pieces)
     pieces = max(cdiv(problem.length, piece_rows), 1)
 
-    block = max(_THREADS // slices, across), slices
+    block_runs = max(_THREADS // slices, across)
+    along_x = row_runs if row_runs < line_runs and slices > 1 else block_runs
+    block = along_x, slices, min(block_runs // along_x, MAX_BLOCK[2])
     sizes = {"row_runs": row_runs, "rows": problem.length, "pieces": pieces, "piece_rows": piece_rows}
     why = f"the axis is not the last, or is very short; {slices} thread(s) share each of its {pieces} piece(s)"
-    grid = cdiv(runs * pieces, block[0])
+    grid = cdiv(runs * pieces, block[0] * block[2])
     return _Pass("rows/sum_columns.ptx", {"WIDTH": width}, pieces, grid, block, {"runs": runs * pieces, **sizes}, why)

@@ -24,7 +24,7 @@ SIZES = [
     (140, 504, "warp"),  # enough rows for 32 values to a thread
     (2, 3584, "block"),
     (9, 4099, "block"),
-    (2, 20000, "cluster"),
+    (2, 40000, "cluster"),
     (2, 50257, "cluster"),
 ]
 
@@ -111,7 +111,9 @@ def test_a_cluster_whose_threads_have_more_guards_than_predicate_registers(devic
 
 @pytest.mark.tiers(75, 90)
 @pytest.mark.parametrize("operation", DENSE)
-@pytest.mark.parametrize(("columns", "offset", "out_offset"), [(3, 1, 1), (129, 1, 1), (1024, 1, 0), (4099, 3, 3)])
+@pytest.mark.parametrize(
+    ("columns", "offset", "out_offset"), [(3, 1, 1), (77, 1, 1), (129, 1, 1), (300, 0, 1), (1024, 1, 0), (4099, 3, 3)]
+)
 def test_views_that_start_inside_their_buffers(device, operation, columns, offset, out_offset):
     check_dense(device, operation, random((3, columns), bfloat16), offset, out_offset)
 
@@ -142,7 +144,7 @@ def test_leading_axes_may_be_left_off(device, name, shape):
 
 @pytest.mark.tiers(75, 90)
 @pytest.mark.parametrize("dtype", DTYPES.values())
-@pytest.mark.parametrize("columns", [4, 1001, 17000])
+@pytest.mark.parametrize("columns", [4, 1001, 33000])
 def test_softmax_of_extreme_rows(device, dtype, columns):
     x = random((7, columns), dtype)
     x[0, :-2], x[0, -2:] = -np.inf, 0
@@ -159,7 +161,7 @@ def test_softmax_of_extreme_rows(device, dtype, columns):
 
 @pytest.mark.tiers(75, 90)
 @pytest.mark.parametrize("operation", ["layernorm", "rmsnorm"])
-@pytest.mark.parametrize("columns", [64, 1001, 17000])
+@pytest.mark.parametrize("columns", [64, 1001, 33000])
 def test_norms_of_extreme_rows(device, operation, columns):
     x = random((6, columns), np.float16)
     x[0], x[1] = 0, 777
@@ -171,13 +173,13 @@ def test_norms_of_extreme_rows(device, operation, columns):
 
 @pytest.mark.tiers(75, 90)
 @pytest.mark.parametrize("name", ["layer_norm", "recenter"])
-@pytest.mark.parametrize("columns", [63, 3000, 17000])
+@pytest.mark.parametrize("columns", [63, 3000, 33000])
 def test_a_large_mean_costs_no_accuracy(device, name, columns):
     check_in_place(device, name, random((2, columns), np.float32) + np.float32(1000))
 
 
 @pytest.mark.tiers(75, 90)
-@pytest.mark.parametrize("columns", [63, 3000, 17000])
+@pytest.mark.parametrize("columns", [63, 3000, 33000])
 def test_a_constant_row_gives_the_bias(device, columns):
     x = np.full((3, columns), [[0], [1000.1], [-0.3]], np.float32)
     weight, bias = random(columns, np.float32, 1), random(columns, np.float32, 2)
@@ -193,7 +195,7 @@ def test_a_zero_row_gives_zeros_from_l2_norm_and_eps_is_under_the_root(device):
 
 
 @pytest.mark.tiers(75, 90)
-@pytest.mark.parametrize("columns", [200, 17000])
+@pytest.mark.parametrize("columns", [200, 33000])
 def test_out_may_be_the_input_and_gets_the_same_bits(device, columns):
     x = random((2, columns), np.float16)
     apart, _ = check_dense(device, "softmax", x)

@@ -48,6 +48,7 @@ def test_whole_arrays(device, dtype, count, offset):
         ((9, 2, 264), 1),  # a thread to a column
         ((3, 101, 72), 1),  # threads share a column
         ((2, 67, 33), 1),
+        ((150, 50, 2), 1),  # a warp takes several short rows of several columns
         ((1, 20003, 16), 2),
         ((2, 9001, 3), 2),
     ],

@@ -90,11 +90,14 @@ def _sweep() -> Iterator[Workload]:
         for columns in rng.sample(widths, 5) + rng.sample(vocabularies, 4 if name == "softmax" else 1):
             rows = rng.choice([1, 8, 2**22 // columns, 2**25 // columns, 2**26 // columns])
             yield _row_workload(name, rng.choice(dtypes), rows, columns)
+    yield _row_workload("softmax", "f16", 2**19, 77)
+    yield _row_workload("softmax", "bf16", 2**19, 49)
     for tokens in (1, 8192):
         yield Workload(f"group_norm f16 {tokens}x64x64", "group_norm", partial(_group_norm, "f16", tokens, 64, 64))
     for shape in [
         *((4096,), (1_000_003,), (2**25,), (16384, 4096, 1), (2**20, 64, 1), (2**21, 7, 1), (8, 151936, 1)),
         *((1, 16384, 4096), (4096, 8, 2048), (32, 197, 768), (1, 4096, 4097), (1, 2**22, 3), (1, 512, 768)),
+        *((16384, 1024, 2), (8192, 2, 4096), (65536, 64, 8)),
     ]:
         dtype = rng.choice(dtypes)
         yield Workload(f"sum {dtype} {'x'.join(map(str, shape))}", "sum", partial(_sum, dtype, *shape))
