@@ -5,7 +5,7 @@ from typing import NamedTuple
 from ...devices.traits import Traits
 from ...dtypes import HALF
 from ..gemm.tma import is_within_tma_limits, tensor_map
-from ..plan import Argument, Plan, Pointer, Step, Variant, cdiv
+from ..plan import Argument, Plan, Pointer, Step, Variant, cdiv, round_up
 from .operands import straightened
 from .problem import Groups, RoutedProduct, Scales
 from .segments import Table, add_table, busy_segments, typical_rows
@@ -15,6 +15,7 @@ _MMA_STAGE_BYTES = 32 * 1024
 _MMA_SCALE_BYTES = 4 * 1024
 _MMA_SCALE_DEPTH = 32
 _SCALE_SQUARE = 128
+_SCALED_UNIT = 64  # rows, in which an fp8 tile grows
 _SCALE_BATCH_BYTES = 132 * 36
 _BARRIER_AND_NOTE_BYTES = 32
 _FEW_ROWS = 40  # to a segment: the time is then that of reading rhs, which small tiles share out best
@@ -32,13 +33,13 @@ class Tiling(NamedTuple):
     width: int
     stages: int
     cluster: int = 1
-    part: int = 128
-    rs: int = 0
 
 
 _SHORT, _NARROW = Tiling(64, 128, 9), Tiling(160, 128, 6)
 _WIDE, _PAIRED = Tiling(160, 256, 4), Tiling(160, 256, 4, cluster=2)
-_SCALED_NARROW, _SCALED_WIDE = Tiling(128, 128, 6), Tiling(128, 256, 4, 1, 64, 1)
+_SCALED_NARROW, _SCALED_WIDE = Tiling(128, 128, 6), Tiling(128, 256, 4)
+_SCALED_PAIRED = Tiling(128, 128, 6, cluster=2)
+ROLLED = 1
 
 
 def plan_routed(product: RoutedProduct, traits: Traits) -> Plan:
@@ -105,7 +106,7 @@ def _cycles(product: RoutedProduct, traits: Traits, tiling: Tiling) -> float:
     longest = rows + 1.5 * rows**0.5 * (segments > 1)
     down = cdiv(int(longest), tiling.height * tiling.cluster)
     rounds = cdiv(segments * down * cdiv(product.columns, tiling.width), traits.sm_count // tiling.cluster)
-    height = tiling.height if product.scales else rows / (down * tiling.cluster)
+    height = round_up(cdiv(rows, down * tiling.cluster), _SCALED_UNIT if product.scales else 1)
     loading = _CYCLES_PER_LINE * (height + tiling.width / tiling.cluster)
     return rounds * max(height * tiling.width / _RESULTS_PER_CYCLE, loading)
 
@@ -115,7 +116,7 @@ def choose_tiling(product: RoutedProduct, traits: Traits) -> Tiling:
     if rows <= _FEW_ROWS:
         return _SCALED_NARROW if product.scales else _SHORT
     if product.scales:
-        candidates = [_SCALED_WIDE, _SCALED_NARROW]
+        candidates = [_SCALED_WIDE, _SCALED_NARROW, _SCALED_PAIRED]
     elif _WIDE.height < rows <= 4 * _WIDE.height:
         # So few tiles share an expert's matrix that it comes from memory, and a cluster fetches it once for two.
         candidates = [_PAIRED, _NARROW]
@@ -167,7 +168,7 @@ def _operand_arguments(product: RoutedProduct, table: Table) -> dict[str, Argume
 
 
 def _add_hopper(plan: Plan, product: RoutedProduct, traits: Traits) -> None:
-    height, width, stages, cluster, part, rs = choose_tiling(product, traits)
+    height, width, stages, cluster = choose_tiling(product, traits)
     table = add_table(plan, product, traits, height * cluster, width)
     lhs, gathers, depth = product.lhs, product.routing.top_k > 0, 128 // product.lhs.layout.itemsize
     arguments = _routing_arguments(product, table)
@@ -179,12 +180,12 @@ def _add_hopper(plan: Plan, product: RoutedProduct, traits: Traits) -> None:
     constants = {"GATHER": int(gathers), "WIDTH": width, "STAGES": stages, "CLUSTER": cluster}
     shared_bytes = stages * ((height + width) * 128 + _BARRIER_AND_NOTE_BYTES)
     if product.scales:
-        variant = Variant.of("moe/scaled_wgmma.ptx", traits, OUT=product.out.dtype, PART=part, RS=rs, **constants)
+        variant = Variant.of("moe/scaled_wgmma.ptx", traits, OUT=product.out.dtype, **constants)
         shared_bytes += stages * _SCALE_BATCH_BYTES
     else:
         k_major = int(product.rhs.transposed)
         variant = Variant.of(
-            "moe/routed_wgmma.ptx", traits, T=lhs.dtype, RHS_K_MAJOR=k_major, HEIGHT=height, **constants
+            "moe/routed_wgmma.ptx", traits, T=lhs.dtype, RHS_K_MAJOR=k_major, HEIGHT=height, ROLLED=ROLLED, **constants
         )
         if not gathers:
             del arguments["top_k"]
@@ -194,14 +195,10 @@ def _add_hopper(plan: Plan, product: RoutedProduct, traits: Traits) -> None:
     plan.steps.append(Step(variant, grid, 384, arguments, why, shared_bytes))
 
 
-def _mma_blocks(product: RoutedProduct, traits: Traits) -> int:
-    return 2 if traits.shared_bytes >= 4 * _MMA_STAGE_BYTES and not product.scales else 1
-
-
 def _add_mma(plan: Plan, product: RoutedProduct, traits: Traits, why: str) -> None:
     table = add_table(plan, product, traits, _TILE, _TILE)
     stage_bytes = _MMA_STAGE_BYTES + (_MMA_SCALE_BYTES if product.scales else 0)
-    blocks = _mma_blocks(product, traits)
+    blocks = 2 if traits.shared_bytes >= 4 * stage_bytes and not product.scales else 1
     stages = min(3, traits.shared_bytes // (blocks * stage_bytes))
     variant = Variant.of(
         "moe/routed_mma.ptx",

@@ -36,7 +36,8 @@ def ragged_samples(dtype: str) -> Samples:
 
 
 def scaled_ragged_samples(out_dtype: str) -> Samples:
-    for (rows, experts, n, k), block in zip(_SIZES, (128, 128, 128, 32, 50), strict=True):
+    sizes = [*_SIZES, (128, 1, 7168, 2048)]
+    for (rows, experts, n, k), block in zip(sizes, (128, 128, 128, 32, 50, 128), strict=True):
         yield {
             "out": _compact(out_dtype, rows, n),
             "lhs": _compact("f8e4m3", rows, k),

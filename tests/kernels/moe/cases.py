@@ -65,9 +65,12 @@ def valid_call(name):
     if name.startswith("group_gemm"):
         return {
             **{buffer: random(32, dtype, seed) for seed, buffer in enumerate(("out", "lhs", "rhs"))},
-            "rows": indices([4, 3]), "columns": indices([4, 5]), "reductions": indices([4, 2]),
+            "rows": indices([4, 3]),
+            "columns": indices([4, 5]),
+            "reductions": indices([4, 2]),
             **{offsets: indices([0, 16]) for offsets in ("lhs_offsets", "rhs_offsets", "output_offsets_base")},
-            "max_rows": 4, "max_columns": 4,
+            "max_rows": 4,
+            "max_columns": 4,
         }
     out, lhs, weights = random((6, 8), dtype), random((6, 16), stored, 1), random((2, 8, 16), stored, 2)
     if name.startswith("ragged"):

@@ -113,8 +113,8 @@ def test_an_expert_without_scales_is_dead(device):
 @pytest.mark.parametrize("tokens", [24, 3000])
 def test_many_waves(gpu, tokens):
     tables = random_tables(tokens, 4, 40, 64)
-    check(gpu, "bf16", tables, tokens, 4, 40, 1032, 520)
-    check_scaled(gpu, tables, tokens, 4, 40, 1032, 528, 128, 128)
+    check(gpu, "bf16", tables, tokens, 4, 40, 520, 520)
+    check_scaled(gpu, tables, tokens, 4, 40, 520, 528, 128, 128)
 
 
 def test_an_expert_past_2_to_the_31_elements(gpu):

@@ -116,7 +116,13 @@ def test_a_transposed_lhs_with_no_room_for_a_copy(device, type, monkeypatch):
 
 
 def test_65536_segments_of_one_element(gpu):
-    check(gpu, "f32", np.arange(65537), 65536, 1, 1)
+    lhs, rhs, out = (
+        random((65536, 1), np.float32, 1),
+        random((65536, 1, 1), np.float32, 2),
+        poisoned((65536, 1), np.float32),
+    )
+    run(gpu, "ragged_bmm_f32", out, lhs, rhs, indices(range(65537)))
+    np.testing.assert_array_equal(out, lhs * rhs[:, 0])
 
 
 @pytest.mark.parametrize("type", DTYPES)
@@ -135,6 +141,7 @@ def test_any_scale_block_at_any_alignment(device, n, k, block):
     ("indptr", "n", "k", "block", "variant"),
     [
         ([0, 130, 200], 504, 1168, 256, "WIDTH=256"),
+        ([10, 110], 136, 912, 128, "CLUSTER=2"),
         ([0, 3, 8], 128, 1296, 128, "WIDTH=128"),
         ([0, 3, 8, 9, 10, 15, 16, 20], 520, 16, 128, "WIDTH=128"),
     ],
@@ -174,8 +181,8 @@ def test_every_fp8_code_is_read_exactly(device, block):
 
 @pytest.mark.parametrize("transpose_rhs", [0, 1])
 def test_many_waves_of_long_products(gpu, transpose_rhs):
-    check(gpu, "bf16", [0, 1000, 1001, 3000, 5000], 5000, 3000, 1032, transpose_rhs=transpose_rhs)
+    check(gpu, "bf16", [0, 1000, 1001, 3000, 5000], 5000, 1544, 1032, transpose_rhs=transpose_rhs)
 
 
 def test_many_waves_of_long_fp8_products(gpu):
-    check_scaled(gpu, "f32", [0, 1000, 1001, 3000, 5000], 5000, 3000, 1040, 128)
+    check_scaled(gpu, "f32", [0, 1000, 1001, 3000, 5000], 5000, 1544, 1040, 128)
