@@ -7,7 +7,8 @@ from .formats import BITS, table_bytes, weights_per_element
 from .problem import Linear
 
 _TOKENS = (1, 2, 4)
-_SMALL_BYTES = 12 * 2**20
+_SMALL_BYTES = 8 * 2**20
+_AHEAD_BYTES = 20 * 2**20  # that stay in L2 until they are needed
 _MAX_WARPS = 16
 _WARPS = 8  # in a block, unless the reduction calls for more
 _WARPS_PER_SM = 16
@@ -54,7 +55,8 @@ def fma_step(linear: Linear, traits: Traits, why: str) -> Step:
     )
     arguments = product_arguments(linear) | strided("matrix", weights.matrix) | strided("input", linear.input)
     arguments |= {"block_rows": block_rows, "row_blocks": row_blocks, "token_groups": token_groups}
-    if is_wide:
-        arguments["ahead"] = block_rows if is_small else down * rows
+    # Wide loads keep memory busy by themselves, and need only a start. Narrow ones would wait for it at every step.
+    room = _AHEAD_BYTES * 8 // (min(resident, row_blocks * copies) * max(1, linear.reduction) * BITS[format])
+    arguments["ahead"] = min(block_rows, room, down * rows if is_wide and not is_small else block_rows)
     shared_bytes = table_bytes(format) + 4 * across * block_rows * tokens
     return Step(variant, row_blocks * copies, (32, across, down), arguments, why, shared_bytes)

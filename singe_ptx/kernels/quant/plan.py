@@ -20,7 +20,10 @@ _MAX_FMA_TOKENS_BEFORE_COPYING = 8  # where the tensor cores would need a copy o
 _MAX_FMA_TOKENS_BEFORE_SPLITTING = 24  # and where that copy would be in three parts
 _MIN_DENSE_TOKENS = 512
 _MIN_DENSE_TOKENS_WITHOUT_WGMMA = 65
-_MAX_TRUNCATING_REDUCTION = 4096  # tensor cores truncate as they add; over this many terms that stays within 2e-5
+# Tensor cores truncate as they add, by up to 3e-9 of the result for each term. These many stay within 2e-5 and 1e-4.
+_MAX_STRICT_REDUCTION = 4096
+_MAX_UNROUNDED_REDUCTION = 32768
+_MAX_REDUCTION = 81920  # for the other tolerances; 64 rows in three parts must also fit a copy
 _COPY_BYTES = SPARE_SCRATCH_BYTES // 2 - 256  # for each operand
 
 
@@ -66,11 +69,10 @@ def _tensor_core_obstacle(linear: Linear, traits: Traits) -> str:
     if not linear.reduction:
         return "the reduction is empty"
     decodes_in_16_bits = linear.may_round and linear.weights.statistics
-    if linear.tokens <= (1 if decodes_in_16_bits else _MAX_FMA_TOKENS):
+    if linear.tokens <= (2 if decodes_in_16_bits else _MAX_FMA_TOKENS):
         return "f32 arithmetic keeps up with memory for so few tokens"
-    is_precise = linear.weights.format == linear.input.dtype and linear.reduction <= _MAX_TRUNCATING_REDUCTION
-    if linear.output.dtype == "f32" and not linear.may_round and not is_precise:
-        return "the tensor cores would miss the tolerance of an f32 result"
+    if linear.reduction > _longest_reduction(linear):
+        return "the tensor cores would miss the tolerance"
     if not _shares_a_type(linear, traits):
         if traits.arch < 80:
             return f"sm_{traits.arch} has tensor cores for f16 only"
@@ -78,9 +80,16 @@ def _tensor_core_obstacle(linear: Linear, traits: Traits) -> str:
             return "no 16-bit type suits both operands, and few tokens do not repay splitting them"
     elif not _are_weights_ready(linear, traits) and linear.tokens <= _MAX_FMA_TOKENS_BEFORE_COPYING:
         return "few tokens do not repay an aligned copy of the weights"
-    if expanded_row_bytes(linear.reduction, "vrf") * 64 > _COPY_BYTES and not _needs_no_copy(linear, traits):
-        return "the rows are too long to copy"
     return ""
+
+
+def _longest_reduction(linear: Linear) -> int:
+    """Over which the tensor cores stay within the tolerance."""
+    if linear.output.dtype != "f32":
+        return _MAX_REDUCTION
+    if linear.weights.format == linear.input.dtype:
+        return _MAX_UNROUNDED_REDUCTION if linear.may_round else _MAX_STRICT_REDUCTION
+    return _MAX_REDUCTION if linear.may_round else 0
 
 
 def _shares_a_type(linear: Linear, traits: Traits) -> bool:
@@ -105,11 +114,6 @@ def _is_readable(operand: Weights, traits: Traits) -> bool:
 def _are_weights_ready(linear: Linear, traits: Traits) -> bool:
     weights = linear.weights
     return _is_readable(weights, traits) and (bool(weights.statistics) or weights.format == linear.input.dtype)
-
-
-def _needs_no_copy(linear: Linear, traits: Traits) -> bool:
-    is_input_ready = _is_readable(Weights.plain(linear.input), traits)
-    return _shares_a_type(linear, traits) and _are_weights_ready(linear, traits) and is_input_ready
 
 
 def _suits_dense_kernels(linear: Linear, traits: Traits) -> bool:

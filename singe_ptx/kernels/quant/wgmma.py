@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import product
+from math import gcd, log2
 from typing import NamedTuple
 
 from ...devices.traits import Traits
@@ -19,15 +20,18 @@ _BARRIER_BYTES = 16 * _MAX_STAGES + 8
 _RESERVED_BYTES = 1024  # of shared memory, by the system, for each block
 _MIN_STAGES_WHEN_PAIRED = 4
 
+_TILE_TOKENS = (16, 32, 64, 96, 128, 160, 192, 224, 256)
+_SPLITS = (1, 2, 4, 8)
+
 # Nanoseconds, fitted to an H200. A step is 64 rows by 16 of the reduction.
-_STEP_PER_TOKEN = {16: 0.37, 8: 0.31, 4: 0.29}  # by the bits of a weight
-_STEP_DECODING = {16: 0, 8: 14, 4: 20}
-_STEP_ALONE = 14  # more, where no other warpgroup fills the gaps
-_LOAD_LATENCY = 900
-_BYTE_INTO_SM = 1 / 110
-_BYTE_FROM_MEMORY = 1 / 4200
-_STORE_PER_TOKEN = 8
-_EXCHANGE = {1: 0, 2: 250, 4: 400, 8: 550}
+_STEP_PER_TOKEN = 0.28
+_DECODED_STEP = {16: 26, 32: 38}  # by the width of decoding; shared memory is the limit
+_DECODED_STEP_PER_TOKEN = 0.13
+_STEP_ALONE = 15  # more, where no other warpgroup fills the gaps
+_BYTE_INTO_SM = 1 / 120
+_BYTE_FROM_MEMORY = 1 / 4350
+_STORE_PER_TOKEN = 9  # once, and again for each warpgroup
+_EXCHANGE = 490  # for each doubling of a cluster
 
 
 class Tiling(NamedTuple):
@@ -51,7 +55,7 @@ class Tiling(NamedTuple):
         return self.boxes * (self.rows * 8 * BITS[format] + self.tokens * 128)
 
     def other_bytes(self, format: str) -> int:
-        return round_up(self.groups * min(self.tokens, 64) * _PITCH + table_bytes(format) + _BARRIER_BYTES, 1024)
+        return round_up(self.groups * gcd(self.tokens, 64) * _PITCH + table_bytes(format) + _BARRIER_BYTES, 1024)
 
     def stages(self, format: str, traits: Traits) -> int:
         room = (traits.shared_bytes + _RESERVED_BYTES) // self.blocks_per_sm - _RESERVED_BYTES
@@ -60,37 +64,38 @@ class Tiling(NamedTuple):
 
 def tilings(linear: Linear, traits: Traits) -> Iterator[Tiling]:
     format = linear.weights.format
-    for tokens, groups, splits in product((16, 32, 64, 128, 256), (1, 2), _EXCHANGE):
+    for tokens, groups, splits in product(_TILE_TOKENS, (1, 2), _SPLITS):
         if tokens >= 2 * max(16, linear.tokens) or (tokens > 64 and (splits > 1 or groups == 1)):
             continue
-        boxes = 2 if tokens < (256 if linear.weights.statistics else 64) else 1
-        # With half an SM each, the next kernel's blocks can start early, and clusters are easier to place.
+        boxes = 2 if tokens < (160 if linear.weights.statistics else 64) else 1
+        # With half an SM each, the next kernel's blocks can start early.
         paired = Tiling(tokens, groups, boxes, splits, 2)
         is_paired = tokens * groups <= 64 and paired.stages(format, traits) >= _MIN_STAGES_WHEN_PAIRED
         tiling = paired if is_paired else paired._replace(blocks_per_sm=1)
-        places = traits.sm_count if is_paired or splits <= 2 else traits.sm_count * 7 // 8
+        places = traits.sm_count if splits <= 2 else traits.sm_count * 7 // 8  # large clusters leave some SMs over
         is_one_wave = splits * tiling.tiles(linear) <= places
         if splits == 1 or (is_one_wave and (splits - 1) * tiling.split_length(linear) < linear.reduction):
             yield tiling
 
 
 def nanoseconds(linear: Linear, tiling: Tiling, traits: Traits) -> float:
-    format, bits = linear.weights.format, BITS[linear.weights.format]
+    weights = linear.weights
     turns = cdiv(tiling.tiles(linear) * tiling.splits, traits.sm_count)
-    resident = min(turns, tiling.blocks_per_sm)
-    stages = turns * tiling.split_length(linear) // (64 * tiling.boxes)
-    step = _STEP_PER_TOKEN[bits] * tiling.tokens + _STEP_DECODING[bits] * (1 if linear.may_round else 1.6)
-    step += _STEP_ALONE if resident * tiling.groups == 1 else 0
-    per_stage = max(
-        step * 4 * tiling.boxes * tiling.groups,
-        tiling.stage_bytes(format) * _BYTE_INTO_SM,
-        _LOAD_LATENCY / (tiling.stages(format, traits) * resident),
-    )
-    on_sm = stages * per_stage
-    from_memory = linear.weights.matrix.layout.size * linear.weights.matrix.layout.itemsize * _BYTE_FROM_MEMORY
-    ending = turns * _STORE_PER_TOKEN * tiling.tokens * (1 + tiling.groups) / 2 + _EXCHANGE[tiling.splits]
+    step = _STEP_PER_TOKEN * tiling.tokens
+    if weights.statistics:
+        step = max(step, _DECODED_STEP[_decoding(linear)] + _DECODED_STEP_PER_TOKEN * tiling.tokens)
+    if min(turns, tiling.blocks_per_sm) * tiling.groups == 1:
+        step += _STEP_ALONE
+    stage = max(step * 4 * tiling.boxes * tiling.groups, tiling.stage_bytes(weights.format) * _BYTE_INTO_SM)
+    on_sm = turns * tiling.split_length(linear) // (64 * tiling.boxes) * stage
+    from_memory = weights.matrix.layout.size * weights.matrix.layout.itemsize * _BYTE_FROM_MEMORY
+    ending = turns * _STORE_PER_TOKEN * tiling.tokens * (1 + tiling.groups) + _EXCHANGE * log2(tiling.splits)
     # The two limits overlap, but not perfectly.
-    return max(on_sm, from_memory) + min(on_sm, from_memory) / 5 + ending
+    return max(on_sm, from_memory) + 0.3 * min(on_sm, from_memory) + ending
+
+
+def _decoding(linear: Linear) -> int:
+    return 16 if linear.may_round and linear.weights.statistics else 32
 
 
 def choose_tiling(linear: Linear, traits: Traits) -> Tiling:
@@ -110,7 +115,7 @@ def wgmma_step(linear: Linear, traits: Traits, why: str) -> Step:
         TOKENS=tiling.tokens,
         GROUPS=tiling.groups,
         BOXES=tiling.boxes,
-        DECODING=16 if linear.may_round and weights.statistics else 32,
+        DECODING=_decoding(linear),
         SPLITS=tiling.splits,
     )
     span = min(128, 8 * BITS[format] * tiling.boxes)
@@ -125,6 +130,6 @@ def wgmma_step(linear: Linear, traits: Traits, why: str) -> Step:
         "token_tiles": cdiv(linear.tokens, tiling.tokens),
         "tiles": tiles,
     }
-    block = 128 * tiling.groups + (128 if tiling.tokens == 256 else 32)
+    block = 128 * tiling.groups + (128 if tiling.tokens > 128 else 32)
     shared_bytes = stages * tiling.stage_bytes(format) + tiling.other_bytes(format)
     return Step(variant, clusters * tiling.splits, block, arguments, why, shared_bytes)

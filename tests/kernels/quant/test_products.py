@@ -86,7 +86,10 @@ def test_each_tile_width_of_mma(device, format, tokens, sms):
         # Wide tiles leave in several chunks.
         ("mat_fp16", F16, (100, 136, 192), (128, 2, 1, 1, 1)),
         ("mat_nf4", F16, (270, 136, 320), (256, 2, 1, 1, 1)),
-        ("vec_int8", BF16, (200, 72, 128), (256, 2, 1, 1, 1)),
+        ("vec_int8", BF16, (200, 72, 128), (224, 2, 1, 1, 1)),
+        ("mat_nf4", BF16, (150, 8, 64), (160, 2, 1, 1, 1)),
+        ("mat_fp16", BF16, (190, 8, 64), (192, 2, 1, 1, 1)),
+        ("mat_int8", F16, (100, 72, 128), (96, 2, 2, 1, 1)),
         # A cluster shares the reduction, unevenly.
         ("mat_nf4", BF16, (60, 70, 576), (64, 2, 2, 2, 1)),
         ("mat_int8", F16, (19, 70, 1472), (32, 1, 2, 4, 2)),
