@@ -20,6 +20,12 @@ def output(conv: Convolution) -> dict[str, Argument]:
     return {"out": Pointer("out"), "bias": bias, "out_batch_bytes": conv.out.batch_bytes}
 
 
+def patches(conv: Convolution) -> dict[str, Argument]:
+    """As ptx/conv/parts/patch.ptx reads them."""
+    sizes = {"group_out": conv.group_out, "image_pixels": conv.output_pixels}
+    return {**output(conv), **sizes, **divisors(by_image=conv.output_pixels)}
+
+
 def images(conv: Convolution) -> dict[str, Argument]:
     return {
         "input": Pointer("input"),

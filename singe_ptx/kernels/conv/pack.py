@@ -10,7 +10,6 @@ from .problem import Convolution
 
 _PACKED_BYTES = {"f16": 2, "bf16": 2, "f32": 4, "split": 6}
 _WARPS = 4
-_MULTIPLE = {"input": 16, "weight": 64}
 _MAX_BYTES = 2**35  # so that the warps can be numbered in 31 bits
 
 
@@ -36,7 +35,8 @@ class Packing(NamedTuple):
 
     @property
     def pitch(self) -> int:
-        return round_up(self.rows, _MULTIPLE[self.name])
+        # Weights fill whole boxes, since TMA is slow at supplying zeros. Images are too large to pad so far.
+        return round_up(self.rows, 64 if self.name == "weight" else 16)
 
     @property
     def nbytes(self) -> int:
@@ -69,9 +69,9 @@ class Packing(NamedTuple):
         return packed
 
 
-def fit_in_scratch(conv: Convolution, *packings: Packing) -> bool:
+def fit_in_scratch(conv: Convolution, *pieces: int) -> bool:
     """A call may take as much as its operands, and 64 MiB more."""
     images = conv.batch if conv.input.batch_stride >= conv.groups * conv.group_in * conv.input_pixels else 1
     read = images * conv.groups * conv.group_in * conv.input_pixels + conv.channels_out * conv.reduction
     allowed = read * conv.input.itemsize + conv.output_count * conv.out.itemsize + 64 * 2**20
-    return sum(round_up(packing.nbytes, 256) for packing in packings) <= min(allowed, _MAX_BYTES)
+    return sum(round_up(nbytes, 256) for nbytes in pieces) <= min(allowed, _MAX_BYTES)

@@ -8,6 +8,8 @@ from .inference import Batched, Sizes
 
 # Kernels that keep positions and counts in 32 bits take them up to here, which leaves room for tiles to overhang.
 SMALL = 2**30
+# Tensor cores truncate as they accumulate. An f32 result keeps its tolerance over this many products.
+_MAX_TRUNCATED_SUM = 8192
 
 
 class Axis(NamedTuple):
@@ -88,6 +90,17 @@ class Convolution:
     def is_small(self) -> bool:
         """Whether positions fit in 32 bits."""
         return self.height.is_small and self.width.is_small
+
+    @property
+    def has_small_counts(self) -> bool:
+        """Whether the sides of the implicit product do too."""
+        counts = self.batch * self.output_pixels, self.groups * self.reduction, self.channels_out, self.input_pixels
+        return self.is_small and max(counts) < SMALL
+
+    @property
+    def sums_too_many(self) -> bool:
+        """For the tensor cores' own accumulators."""
+        return self.out_dtype == "f32" and self.reduction > _MAX_TRUNCATED_SUM
 
 
 @dataclass(frozen=True)

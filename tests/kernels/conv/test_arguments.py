@@ -128,6 +128,6 @@ def test_an_inferred_count_must_fit_i32():
 
 
 def test_scratch_is_at_most_the_operands_and_64_mib():
-    shapes = {"out": (64, 64, 1024), "input": (64, 1024, 8192), "weight": (64, 1024, 2)}
-    plan = registry.find(BATCHED).plan(describe(BATCHED, **shapes, stride=8), Traits.of(90, 132))
+    shapes = {"out": (64, 64, 1024), "input": (64, 1024, 8192), "weight": (64, 1024, 5)}
+    plan = registry.find(BATCHED).plan(describe("conv1d_batched_f32_k5", **shapes, stride=8), Traits.of(90, 132))
     assert 0 < plan.scratch_bytes <= 4 * sum(np.prod(shape) for shape in shapes.values()) + 2**26

@@ -18,7 +18,7 @@ CHUNKED = {  # stem: (type, has a bias, activation)
 @pytest.mark.parametrize("type", TYPES)
 @pytest.mark.parametrize("taps", TAPS)
 def test_batched(device, type, taps):
-    check_batched(device, type, (2, 32, 45), 36, taps, stride=1 + taps % 2, padding=taps // 2, gap=3)
+    check_batched(device, type, (2, 32, 45), 68, taps, stride=1 + taps % 2, padding=taps // 2, gap=3)
 
 
 @pytest.mark.tiers(90)
@@ -31,7 +31,7 @@ def test_depthwise_in_buffers_of_exactly_their_size(device, taps, length):
 @pytest.mark.tiers(80, 90)
 def test_a_long_reduction_is_not_left_to_the_tensor_cores_alone(device):
     plan = check_batched(device, "f16", (1, 1664, 12), 16, 5, padding=2)
-    assert ("ROUND=32" if device.traits.has_wgmma else "window.ptx") in plan
+    assert ("ROUND=32" if device.traits.has_wgmma else "MMA=0") in plan
 
 
 def check_stream(device, stem, taps, channels, groups, stride, dilation, chunks):
@@ -62,8 +62,9 @@ def test_a_stream_in_chunks_equals_one_pass(device, stem, taps):
 
 @pytest.mark.tiers(80, 90)
 @pytest.mark.parametrize("stem", ["bf16_f32", "bias_gelu_f32"])
-def test_a_stream_of_many_channels_in_chunks(device, stem):
-    check_stream(device, stem, 3, 72, 1, 2, 3, chunks=(2, 12))
+@pytest.mark.parametrize("taps", [1, 3])
+def test_a_stream_of_many_channels_in_chunks(device, stem, taps):
+    check_stream(device, stem, taps, 72, 1, 2, 3, chunks=(2, 12))
 
 
 @pytest.mark.tiers(90)
@@ -78,8 +79,8 @@ def test_stream_positions_past_32_bits(device):
 
 @pytest.mark.tiers(90)
 def test_every_batch_may_read_the_same_input(device):
-    sequence, weight = random((1, 32, 64), np.float16, 1), filters((32, 32, 1), np.float16)
-    out, repeated = poisoned((3, 32, 64), np.float32), np.broadcast_to(sequence, (3, 32, 64))
+    sequence, weight = random((1, 64, 64), np.float16, 1), filters((32, 64, 1), np.float16)
+    out, repeated = poisoned((3, 32, 64), np.float32), np.broadcast_to(sequence, (3, 64, 64))
     run(device, "conv1d_batched_f16_f32_k1", out, repeated, weight)
     assert_close(out, reference.conv1d(repeated, weight, None, 64), 2e-5)
 

@@ -37,9 +37,23 @@ SHAPES = {  # by a part of the kernel's name
     "append": {"conv_state": STATE, "input": "batch channels"},
 }
 SIZES = {
-    **{"batch": 2, "channels": 4, "channels_in": 4, "channels_out": 6, "groups": 2, "group_in": 2},
-    **{"input_h": 3, "input_w": 4, "output_h": 2, "output_w": 4, "kernel_h": 3, "kernel_w": 3, "padding_w": 1},
-    **{"input_length": 8, "output_length": 8, "kernel_size": 4, "left_padding": 1},
+    "batch": 2,
+    "channels": 4,
+    "channels_in": 4,
+    "channels_out": 6,
+    "groups": 2,
+    "group_in": 2,
+    "input_h": 3,
+    "input_w": 4,
+    "output_h": 2,
+    "output_w": 4,
+    "kernel_h": 3,
+    "kernel_w": 3,
+    "padding_w": 1,
+    "input_length": 8,
+    "output_length": 8,
+    "kernel_size": 4,
+    "left_padding": 1,
 }
 
 

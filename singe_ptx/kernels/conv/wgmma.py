@@ -1,11 +1,11 @@
-"""Plans for convolutions as matrix products. Each planner returns None if its kernel cannot take the problem."""
+"""The plan for a convolution as a matrix product on Hopper."""
 
 from dataclasses import replace
 from typing import NamedTuple
 
 from ...devices.protocol import TensorShape
 from ...devices.traits import Traits
-from ..plan import Argument, Plan, Pointer, Step, TensorMap, Variant, cdiv, round_up
+from ..plan import Plan, Pointer, Step, TensorMap, Variant, cdiv
 from . import arguments
 from .arguments import divisors, geometry
 from .pack import Packing, fit_in_scratch
@@ -15,19 +15,13 @@ from .problem import SMALL, Axis, Convolution
 _WEIGHT_STAGE_BYTES = 128 * 128
 _PATCHES_BYTES = 8 * 16 * 32 * 4
 _BARRIER_BYTES = 16
-_GATHER_SHARED_BYTES = 33 * 1024
-_PADDING_BITS = 31
 
 _PIECES = (32, 64, 96, 112, 120, 128)
 _MAX_STAGES = 8
 _MAX_BOX_SIDE, _MAX_TMA_STEP = 256, 8
-_CLUSTER = 2
-_RESIDENT = {64: 3, 128: 2}  # blocks of the gathering kernel to an SM, by tile height
-# Tensor cores truncate as they accumulate. An f32 result keeps its tolerance over this many products.
-_MAX_TRUNCATED_SUM = 8192
 _ROUND_STAGES = 32
 
-# A tile's cost in cycles: a stage's products and the epilogue for each pixel of a piece, a stage as such, and its loads.
+# Cycles of a stage's products and of the epilogue for each pixel of a piece, and of a stage as such; the L2's speed.
 _PRODUCT_CYCLES, _EPILOGUE_CYCLES, _STAGE_CYCLES, _BYTES_PER_CYCLE = 8, 32, 32, 48
 
 
@@ -59,20 +53,6 @@ class _Pieces(NamedTuple):
     def store_vector(self, conv: Convolution) -> int:
         runs = (self.width, conv.width.output) if self.width < conv.width.output else (self.width * self.height,)
         return 4 if conv.out.is_aligned(4, conv.output_pixels, *runs) else 1
-
-
-def _sums_too_many(conv: Convolution) -> bool:
-    return conv.out_dtype == "f32" and conv.reduction > _MAX_TRUNCATED_SUM
-
-
-def _patch_arguments(conv: Convolution) -> dict[str, Argument]:
-    sizes = {"group_out": conv.group_out, "image_pixels": conv.output_pixels}
-    return {**arguments.output(conv), **sizes, **divisors(by_image=conv.output_pixels)}
-
-
-def _counts_are_small(conv: Convolution) -> bool:
-    counts = conv.batch * conv.output_pixels, conv.groups * conv.reduction, conv.channels_out, conv.input_pixels
-    return conv.is_small and max(counts) < SMALL
 
 
 def _flattened(conv: Convolution) -> Convolution:
@@ -114,15 +94,16 @@ def _weight_map(conv: Convolution, packing: Packing, packed: Pointer, planes: in
 
 
 def plan_wgmma(conv: Convolution, traits: Traits) -> Plan | None:
+    """None if the kernel cannot take the problem."""
     conv = _flattened(conv)
-    if not _counts_are_small(conv) or max(conv.height.stride, conv.width.stride) > _MAX_TMA_STEP:
+    if not conv.has_small_counts or max(conv.height.stride, conv.width.stride) > _MAX_TMA_STEP:
         return None
     packed, planes, passes = ("split", 3, 6) if conv.dtype == "f32" else (conv.dtype, 1, 1)
     images, weights, in_place = Packing.of_images(conv, packed), Packing.of_weights(conv, packed), _reads_in_place(conv)
     tile_stages = passes * conv.taps * cdiv(conv.group_in, 64)
-    if tile_stages >= SMALL or not fit_in_scratch(conv, weights, *([] if in_place else [images])):
+    if tile_stages >= SMALL or not fit_in_scratch(conv, weights.nbytes, 0 if in_place else images.nbytes):
         return None
-    cluster = _CLUSTER if cdiv(conv.group_out, 128) % 2 == 0 else 1
+    cluster = 2 if cdiv(conv.group_out, 128) % 2 == 0 else 1
     tiles_down, clusters = cdiv(conv.group_out, 128 * cluster), traits.sm_count // cluster
 
     def cycles(pieces: _Pieces) -> int:
@@ -131,7 +112,7 @@ def plan_wgmma(conv: Convolution, traits: Traits) -> Plan | None:
         waves = cdiv(conv.groups * tiles_down * pieces.pairs(conv), clusters)
         return waves * (tile_stages * stage + _EPILOGUE_CYCLES * pieces.size)
 
-    sizes = [size for size in _PIECES if size <= 64 or not _sums_too_many(conv)]
+    sizes = [size for size in _PIECES if size <= 64 or not conv.sums_too_many]
     choices = [_Pieces(size, 1, 1, size) if in_place else _Pieces.of(conv, size) for size in sizes]
     pieces = min((each for each in reversed(choices) if not in_place or each.size % 64 == 0), key=cycles)
     stage_room = _WEIGHT_STAGE_BYTES + 256 * pieces.size + _BARRIER_BYTES
@@ -152,7 +133,7 @@ def plan_wgmma(conv: Convolution, traits: Traits) -> Plan | None:
         STAGES=stages,
         CLUSTER=cluster,
         CHANNELS_LAST=int(not in_place),
-        ROUND=_ROUND_STAGES if _sums_too_many(conv) else 0,
+        ROUND=_ROUND_STAGES if conv.sums_too_many else 0,
         VECTOR=pieces.store_vector(conv),
     )
     step = Step(
@@ -163,7 +144,7 @@ def plan_wgmma(conv: Convolution, traits: Traits) -> Plan | None:
         arguments={
             "weight_map": weight_map,
             "image_map": image_map,
-            **_patch_arguments(conv),
+            **arguments.patches(conv),
             **geometry(conv, "output", "kernel", "stride", "dilation", "first"),
             "batch": conv.batch,
             "group_in": conv.group_in,
@@ -176,60 +157,6 @@ def plan_wgmma(conv: Convolution, traits: Traits) -> Plan | None:
             **divisors(tiles_down=tiles_down, tiles_across=pieces.pairs(conv), pieces_down=down, pieces_across=across),
         },
         why=f"Hopper, and many channels; {tiles} tile(s), each 2 pieces of {'x'.join(map(str, pieces[1:]))} pixels",
-    )
-    plan.steps.append(step)
-    return plan
-
-
-def has_mma(conv: Convolution, traits: Traits) -> bool:
-    return (conv.dtype == "f16" or (conv.dtype == "bf16" and traits.arch >= 80)) and not _sums_too_many(conv)
-
-
-def plan_gather(conv: Convolution, traits: Traits) -> Plan | None:
-    rows, columns, mma = conv.height, conv.width, has_mma(conv, traits)
-    checked_h, checked_w = (axis.kernel if axis.is_padded else 0 for axis in (rows, columns))
-    tap_reach = (conv.group_in * rows.input + rows.kernel * rows.dilation) * columns.input
-    weights = Packing.of_weights(conv, conv.dtype if mma else "f32")
-    if not _counts_are_small(conv) or tap_reach >= SMALL or checked_h + checked_w > _PADDING_BITS:
-        return None
-    if not fit_in_scratch(conv, weights):
-        return None
-    pixels = conv.batch * conv.output_pixels
-    tiles_across = cdiv(pixels, 128)
-    fills_tall_tiles = round_up(conv.group_out, 128) <= 1.2 * round_up(conv.group_out, 64)
-    is_large = conv.groups * cdiv(conv.group_out, 128) * tiles_across >= traits.sm_count
-    height = 128 if fills_tall_tiles and is_large else 64
-    tiles_down = cdiv(conv.group_out, height)
-
-    plan = Plan()
-    packed = weights.add_to(plan, traits)
-    variant = Variant.of(
-        "conv/implicit_gather.ptx",
-        traits,
-        **arguments.types(conv),
-        MMA=int(mma),
-        TILE_M=height,
-        RESIDENT=min(_RESIDENT[height], traits.shared_bytes // _GATHER_SHARED_BYTES),
-        VECTOR=4 if conv.out.is_aligned(4, conv.output_pixels) else 1,
-    )
-    step = Step(
-        variant,
-        grid=conv.groups * tiles_down * tiles_across,
-        block=2 * height,
-        arguments={
-            "weight": packed,
-            **arguments.images(conv),
-            **_patch_arguments(conv),
-            **geometry(conv, "input", "stride", "dilation", "first"),
-            "pixels": pixels,
-            "reduction": conv.reduction,
-            "weight_pitch": weights.pitch,
-            "checked_h": checked_h,
-            "checked_w": checked_w,
-            **divisors(output_w=columns.output, kernel_h=rows.kernel, kernel_w=columns.kernel),
-            **divisors(tiles_down=tiles_down, tiles_across=tiles_across),
-        },
-        why=f"{conv.group_out} output channels share each tap, of {conv.group_in} input channel(s)",
     )
     plan.steps.append(step)
     return plan
