@@ -67,9 +67,7 @@ def _transposed_rows_held(call: Call, reduction: int) -> tuple[int, int]:
     if stride is None:
         has_own = layout.rank == 2 and layout.shape[0] > 1
         stride = layout.strides[0] if has_own else layout.span // max(reduction, 1)
-    return fit(layout, 1, (reduction - 1) * stride + 1) if reduction and layout.size else UNLIMITED * (
-        not reduction
-    ), stride
+    return fit(layout, 1, (reduction - 1) * stride + 1 if reduction else 0), stride
 
 
 def describe_ragged(call: Call) -> RoutedProduct:
@@ -100,14 +98,10 @@ def describe_scaled_ragged(call: Call) -> RoutedProduct:
     scale_rows, scale_stride = rows_held(call, "lhs_scale", "lhs_scale_row_stride", down)
     rows = min(out_rows, scale_rows, fit(compact(call, "lhs"), reduction, reduction))
     segments = _ragged(call, rows, columns)
-    for name, parameter, shape in (
-        ("lhs_scale", "lhs_scale_row_stride", (down,)),
-        ("rhs_scale", "rhs_scale_row_stride", (across, down)),
-    ):
-        _require_scale_shape(call, name, parameter, shape)
-    rhs_scale = infer(call, [_RHS_SCALE], {"experts": segments.count, "across": across, "down": down}).arrays[
-        "rhs_scale"
-    ]
+    _require_scale_shape(call, "lhs_scale", "lhs_scale_row_stride", (down,))
+    _require_scale_shape(call, "rhs_scale", "rhs_scale_row_stride", (across, down))
+    scale_sizes = {"experts": segments.count, "across": across, "down": down}
+    rhs_scale = infer(call, [_RHS_SCALE], scale_sizes).arrays["rhs_scale"]
     return RoutedProduct(
         segments,
         columns,
@@ -138,12 +132,7 @@ def describe_groups(call: Call) -> RoutedProduct:
     for name in GROUP_ARRAYS:
         entries(call, name, count)
     out, lhs, rhs = (reached(call, name, (1, compact(call, name).size), (0, 1)) for name in ("out", "lhs", "rhs"))
-    # No group that is computed has a side longer than a buffer that holds it.
-    max_rows, max_columns = (min(most, out.layout.size) for most in (max_rows, max_columns))
     max_reduction = UNLIMITED - 1 if max_reduction is None else max_reduction
-    for name, most in ("max_rows", max_rows), ("max_columns", max_columns):
-        limited(call, name, most)
-    limited(call, "max_reduction", min(max_reduction, lhs.layout.size, rhs.layout.size))
     rhs = replace(rhs, transposed=bool(call.given("transpose_rhs")))
     return RoutedProduct(Groups(count, max_rows, count * max_rows), max_columns, max_reduction, out, lhs, rhs)
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from ...devices.traits import MAX_BLOCK_THREADS, Traits
 from ..plan import Argument, Plan, Pointer, Step, Variant, cdiv, round_up
 from .contracts import GROUP_ARRAYS
-from .problem import Blocks, Groups, Ragged, RoutedProduct, Sorted
+from .problem import MAX_SIZE, Blocks, Groups, Ragged, RoutedProduct, Sorted
 
 _RECORD_BYTES = 32
 _CLOSING_RECORDS = 33
@@ -65,6 +65,7 @@ def add_table(plan: Plan, product: RoutedProduct, traits: Traits, tile_height: i
                 "max_rows": segments.max_rows,
                 "max_columns": product.columns,
                 "max_reduction": product.reduction,
+                "longest_side": MAX_SIZE,
                 "transpose_rhs": int(product.rhs.transposed),
                 "layouts": layouts,
                 **{f"{each.name}_span": each.layout.size for each in (product.out, product.lhs, product.rhs)},

@@ -105,6 +105,7 @@ def test_groups_that_reach_outside_are_skipped_whole(device, transpose_rhs):
         (4, 4, 4, *offsets) for bad in (-1, 49, LOWEST, HIGHEST) for offsets in ((bad, 0, 0), (0, bad, 0), (0, 0, bad))
     ]
     outside += [(HIGHEST, 4, 4, 0, 0, 0), (4, HIGHEST, 4, 0, 0, 0), (4, 4, HIGHEST, 0, 0, 0), (-4, -4, 4, 0, 0, 0)]
+    outside += [(65, 1, 0, 0, 0, 0), (1, 65, 0, 0, 0, 0)]
     inside = [(4, 4, 4, 48, 48, 48), (2, 3, -7, LOWEST, HIGHEST, 20)]
     exact = check_groups(device, "f16", outside + inside, (64, 64, 64), (100, 100, 100), transpose_rhs, offset=1)
     assert (exact != 0.5).sum() == 16 + 6
