@@ -2,7 +2,7 @@
 
 from ...devices.traits import Traits
 from ..divisor import divisor
-from ..plan import Argument, Late, Pointer, Step, Variant, cdiv, round_up
+from ..plan import Argument, Late, Pointer, Step, Variant, cdiv
 from .inference import Stored
 from .planes import PLANES, Flags
 from .problem import Product
@@ -14,14 +14,7 @@ _BARRIER_BYTES = 16
 _HOPPER_SM_SHARED_BYTES = 228 * 1024
 _BAND_ROWS = 2048
 _MAX_STAGES = 10
-_PREFETCHED = 0
-_BURST = 0
-_GROUP = 1
-_BLOCKS = 1
-_GRID = 1
 _KS = 4
-_POLICY = "nnn"
-_POLICIES = {"n": 0x1000000000000000, "f": 0x12F0000000000000, "l": 0x14F0000000000000}
 _MATVEC = {"ROWS": 1, "UNROLL": 4, "PREFETCH": 1}
 _FORCE_STORE = ""
 
@@ -81,24 +74,22 @@ def wgmma_step(
     tile, out, store = tiling.tile, product.out, _wgmma_store(product)
     lhs, rhs = planes[:2] if planes else (product.lhs, product.rhs)
     arguments = {**_work(product, tiling), "pieces": tiling.pieces(product)}
-    width = tile.columns if product.rhs_k_major else round_up(tile.columns, 64)
+    width = tile.columns
     # TMA is slow to fill rows that lie outside a matrix, so a box is no higher than one whose rows need no zeros.
     height = min(tile.rows, product.rows) if product.lhs_k_major else tile.rows
     loaded_width = min(width, product.columns) if product.rhs_k_major and tile.cluster == 1 else width
     arguments["lhs_map"] = tensor_map(lhs, (64, height if product.lhs_k_major else 64))
     arguments["rhs_map"] = tensor_map(rhs, (64, (loaded_width if product.rhs_k_major else 64) // tile.cluster))
     arguments["loaded_bytes"] = (PLANES if planes else 1) * 128 * (height + loaded_width)
-    arguments["burst"] = _BURST
-    arguments |= {f"{x}_policy": _POLICIES[y] for x, y in zip(("lhs", "rhs", "out"), _POLICY, strict=True)}
     arguments |= {"out_map": tensor_map(out, (32, 16))} if store == "tma" else _output(product)
     if planes:
         arguments |= {"flags": planes[2].pointer, "flag_count": planes[2].words}
-    else:
-        arguments["prefetched"] = min(_PREFETCHED, tiling.split_length // 64)
     consumers, plane_count = cdiv(tile.rows, 64), PLANES if planes else 1
     stage_bytes = plane_count * 128 * (tile.rows + width) + _BARRIER_BYTES
     staging_bytes = 0 if store == "direct" else tile.rows // 16 * _STAGING_BYTES
-    stages = tile.stages or min(_MAX_STAGES, ((traits.shared_bytes if _BLOCKS == 1 else 113 * 1024) - staging_bytes) // stage_bytes)
+    stages = tile.stages or min(
+        _MAX_STAGES, ((traits.shared_bytes if tile.blocks == 1 else 113 * 1024) - staging_bytes) // stage_bytes
+    )
     variant = Variant.of(
         "gemm/dense_wgmma.ptx",
         traits,
@@ -109,12 +100,11 @@ def wgmma_step(
         CLUSTER=tile.cluster,
         STAGES=stages,
         STORE=store,
-        GROUP=_GROUP,
-        BLOCKS=_BLOCKS,
+        BLOCKS=tile.blocks,
     )
     return Step(
         variant,
-        grid=tiling.tile.cluster * min(_GRID * traits.sm_count // tiling.tile.cluster, tiling.pieces(product)),
+        grid=tiling.tile.cluster * min(traits.sm_count // tiling.tile.cluster, tiling.pieces(product)),
         block=128 + 128 * consumers,
         shared_bytes=stages * stage_bytes + staging_bytes,
         arguments=arguments,
@@ -125,9 +115,9 @@ def wgmma_step(
 def _wgmma_store(product: Product) -> str:
     out = product.out
     if not out.has_whole_chunks:
-        return _FORCE_STORE or "elements"
+        return "elements"
     is_plain = out.dtype == "f32" and not (product.is_scaled or product.is_masked)
-    return _FORCE_STORE or ("tma" if is_plain and is_within_tma_limits(out) else "vectors")
+    return _FORCE_STORE or ("tma" if is_plain and is_within_tma_limits(out) else "direct")
 
 
 def _pipelined_step(

@@ -14,6 +14,7 @@ class Tile(NamedTuple):
     nanoseconds: float  # that an SM of an H100 takes over 64 of the reduction
     part: tuple[int, int] = (0, 0)  # of a warp, or with multiply-adds of a thread
     cluster: int = 1  # blocks, one above the other, that share the loads of rhs
+    blocks: int = 1  # that an SM holds at once
     depth: int = 16
     stages: int = 0
 

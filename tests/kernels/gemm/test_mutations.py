@@ -23,7 +23,9 @@ def valid_arguments(name):
     m, n, k = (1, 8, int(name[-4:])) if "matvec" in name else (8, 8, 8)
     arguments = {"out": random((*batch, m, n), out_dtype, 3)}
     for seed, (operand, shape) in enumerate((("lhs", (m, k)), ("rhs", (k, n)))):
-        arguments[operand] = random((*batch, *(shape[::-1] if stored_transposed(name, operand) else shape)), dtype, seed)
+        arguments[operand] = random(
+            (*batch, *(shape[::-1] if stored_transposed(name, operand) else shape)), dtype, seed
+        )
     extra = {"masked_rows": np.array([3, 9], np.int32), "beta": 0.5, "rows": m, "columns": n}
     names = [parameter.name for parameter in registry.find(name).parameters]
     return arguments | {key: value for key, value in extra.items() if key in names}
