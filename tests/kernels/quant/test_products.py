@@ -203,11 +203,11 @@ def test_rounding_errors_do_not_add_up_over_positive_inputs(device, format, kind
     assert np.sqrt(np.mean((output - exact) ** 2) / np.mean(exact**2)) < 0.5 * float(finfo(dtype).eps)
 
 
-@pytest.mark.parametrize(("tokens", "dtype"), [(1, BF16), (37, F16)])
-def test_blend_lora(device, tokens, dtype):
+@pytest.mark.parametrize(("tokens", "rank", "dtype"), [(1, 24, BF16), (37, 24, F16), (9, 2048, F16)])
+def test_blend_lora(device, tokens, rank, dtype):
     factor = np.array([0.75, -1.5, np.nan, np.nan], F32)
-    xa, xb = random((2, 70, 24), dtype, 1), random((2, tokens, 24), dtype, 2)
-    output = laid_out(random((2, tokens, 70), dtype, 3), pad=2)
+    xa, xb = random((2, 62, rank), dtype, 1), random((2, tokens, rank), dtype, 2)
+    output = laid_out(random((2, tokens, 62), dtype, 3), pad=2)
     exact = 0.75 * quant.linear(xa, xb) - 1.5 * output.astype(np.float64)
     run(device, "blend_lora", factor, xa, xb, output)
     assert_close(output, exact, quant.tolerance("blend_lora", xa, xb, output))
