@@ -24,8 +24,12 @@ def add_commands(commands: Any) -> None:
 
 
 def _check_assembler(options: argparse.Namespace) -> None:
-    if options.arch is not None and not (options.ptxas and re.fullmatch(r"sm_[0-9]{2,3}[af]?", options.arch)):
-        raise ArgumentError(f"--arch: expected a name such as sm_90a, together with --ptxas; got {options.arch!r}")
+    if options.arch is not None and not (
+        options.ptxas and re.fullmatch(r"sm_(75|[89][0-9]|1[0-9]{2})[af]?", options.arch)
+    ):
+        raise ArgumentError(
+            f"--arch: expected a name from sm_75 on, such as sm_90a, together with --ptxas; got {options.arch!r}"
+        )
     try:
         if options.ptxas:
             ptxas.executable()
@@ -36,9 +40,9 @@ def _check_assembler(options: argparse.Namespace) -> None:
 def _run(options: argparse.Namespace) -> int:
     from ..lint.files import reports
     from ..lint.output import FORMATS, printable
-    from ..lint.rules import codes_of
+    from ..lint.rules import enabled_codes
 
-    codes = codes_of(options.select or ["ALL"], "--select") - codes_of(options.ignore, "--ignore")
+    codes = enabled_codes(options.select or ["ALL"], options.ignore)
     _check_assembler(options)
     every = list(reports(options.paths, options.ptxas, options.arch))
     findings = list({each.key: each for report in every for each in report.findings if each.code in codes}.values())

@@ -8,7 +8,7 @@ from ..source.text import from_text
 from .files import reports
 from .findings import Finding
 from .linter import lint_source
-from .rules import codes_of
+from .rules import enabled_codes
 
 __all__ = ["Finding", "lint_paths", "lint_text"]
 
@@ -17,7 +17,7 @@ def lint_text(
     text: str, name: str = "<ptx>", *, select: Iterable[str] = ("ALL",), ignore: Iterable[str] = ()
 ) -> list[Finding]:
     """The findings in PTX text, in order of place. `name` is the file that they name."""
-    codes = codes_of(select, "select") - codes_of(ignore, "ignore")
+    codes = enabled_codes(select, ignore)
     if not isinstance(text, str):
         raise ArgumentError(f"lint_text: text: expected a str of PTX; got {type(text).__name__}")
     try:
@@ -35,5 +35,5 @@ def lint_paths(
     arch: str | None = None,
 ) -> list[Finding]:
     """The findings in files, and in the .ptx files below folders. With `ptxas`, each is also assembled, for `arch`."""
-    codes = codes_of(select, "select") - codes_of(ignore, "ignore")
+    codes = enabled_codes(select, ignore)
     return [finding for report in reports(paths, ptxas, arch) for finding in report.findings if finding.code in codes]

@@ -19,6 +19,8 @@ def _access_width(step: Step) -> int:
     each, chosen = step.instruction, step.candidates[0][0].chosen if step.candidates else {}
     if each.opcode in ("ld", "ldu", "st", "atom", "red") and "T" in chosen:
         return TYPE_BITS[chosen["T"]] // 8 * int(chosen.get("V", "v1")[1])
+    if each.opcode == "cp" and {"ca", "cg"}.intersection(each.modifiers) and step.candidates:
+        return getattr(each.operands[2], "value", 0) if getattr(each.operands[2], "value", 0) in (4, 8, 16) else 0
     return {"ldmatrix": 16, "stmatrix": 16, "mbarrier": 8}.get(each.opcode, 0)
 
 
@@ -35,6 +37,8 @@ def _constant_place(
     flow: Flow, index: int, operand: Operand | None, depth: int = _DEPTH
 ) -> tuple[Variable, int] | None:
     """The variable and offset that an operand surely points at."""
+    if isinstance(operand, Address) and operand.indexed:
+        return None
     if isinstance(operand, Address | Displaced):
         place = _constant_place(flow, index, operand.base, depth)
         scale = place[0].element_bytes if place and isinstance(operand, Displaced) and operand.indexed else 1
@@ -69,7 +73,7 @@ def wrong_accesses(flow: Flow) -> Iterator[Problem]:
                 "E403",
                 f"{what} lie outside the array" + f", which has {variable.nbytes}" * bool(variable.nbytes),
             )
-        elif offset % min(width, variable.alignment):
+        elif offset % (width if variable.space == "shared" else min(width, variable.alignment)):
             yield Problem(address.at, "E404", f"{what} are not aligned to {width}")
 
 

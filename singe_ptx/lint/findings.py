@@ -7,7 +7,7 @@ from ..source.checks.problem import Problem
 from ..source.text import Source
 from .rules import RULES
 
-_SUPPRESSION = re.compile(r"(?://|/\*).*?\bnoqa\b(?::\s*([EW][0-9]+(?:[\s,]+[EW][0-9]+)*))?")
+_SUPPRESSION = re.compile(r"(?://|/\*).*?\bnoqa\b(?:\s*(?:\*/|$)|:?([\w\s,-]*))", re.IGNORECASE)
 _LONGEST_LINE = 2000  # only this much of the end of a line is searched for a comment
 
 
@@ -39,7 +39,13 @@ class Finding:
 def placed(source: Source, problem: Problem) -> Finding | None:
     text = source.line_text(source.line_number(problem.at))
     comment = _SUPPRESSION.search(text[-_LONGEST_LINE:]) if "noqa" in text[-_LONGEST_LINE:] else None
-    if comment and (not comment[1] or problem.code.startswith(tuple(comment[1].replace(",", " ").split()))):
+    if comment and (comment[1] is None or _names(comment[1], problem.code)):
         return None
     hint = problem.hint or RULES[problem.code].hint
     return Finding(*source.position(problem.at), problem.code, problem.message, hint, text)
+
+
+def _names(listed: str, code: str) -> bool:
+    """A word that is no rule, such as the start of a reason, suppresses nothing."""
+    words = listed.replace(",", " ").split()
+    return any(word == RULES[code].name or (len(word) > 1 and code.startswith(word.upper())) for word in words)

@@ -11,6 +11,7 @@ from ..source.checks.resolving import Body, Step
 from ..source.syntax import Constant, Group, Label, Name, Operand, Variable, names_in
 
 _ENDINGS = ("ret", "exit", "trap")
+_MAX_PASSES = 32  # real code settles in a few; a long chain of copies around a loop would take one each
 _MAX_SEARCH = 200  # blocks, in looking back for a register's writers
 
 
@@ -64,7 +65,7 @@ class Flow:
         """The set of registers that have some property on any path into each block."""
         entering = dict.fromkeys(self.order, 0) | dict.fromkeys(self.order[:1], at_entry)
         changed = set(self.order)
-        while changed:
+        for _ in range(_MAX_PASSES):
             for block in self.order:
                 if block in changed:
                     changed.remove(block)

@@ -46,7 +46,7 @@ RULES = {
 }
 
 
-def codes_of(selectors: Iterable[str], option: str) -> set[str]:
+def _codes_of(selectors: Iterable[str], option: str) -> set[str]:
     """Each selector is a code, the start of some codes, a rule's name or ALL. One string may list several."""
     chosen = set()
     for selector in ",".join([selectors] if isinstance(selectors, str) else selectors).replace(",", " ").split():
@@ -57,3 +57,10 @@ def codes_of(selectors: Iterable[str], option: str) -> set[str]:
             )
         chosen |= found
     return chosen
+
+
+def enabled_codes(select: Iterable[str], ignore: Iterable[str]) -> set[str]:
+    """A file that could not be read or parsed is reported whatever is selected, since it was not checked."""
+    if not (selected := _codes_of(select, "select")):
+        raise ArgumentError("select: expected at least one rule; got none")
+    return (selected | {"E001", "E004"}) - _codes_of(ignore, "ignore")

@@ -64,7 +64,7 @@ def _displaced(cursor: Cursor, base: Name) -> Operand:
     cursor.expect("]")
     if isinstance(index, Constant) and isinstance(index.value, int):
         return Displaced(base.at, base, index.value, indexed=True)
-    return Address(base.at, base, 0, (index,))
+    return Address(base.at, base, 0, (index,), indexed=True)
 
 
 def _address(cursor: Cursor) -> Address:

@@ -74,7 +74,7 @@ def executable() -> str:
 
 def own_arch(source: Source) -> str:
     """The architecture that a module's .target line names, or the oldest that ptxas can write for."""
-    match = re.search(r"^[ \t]*\.target\s+(?:sm|compute)_(\d{2,3})([af]?)", source.text, re.MULTILINE)
+    match = re.search(r"^[^/\n]*?\.target\s+(?:sm|compute)_(\d{2,3})([af]?)", source.text, re.MULTILINE)
     return f"sm_{match[1]}{match[2]}" if match and int(match[1]) >= OLDEST_ARCH else f"sm_{OLDEST_ARCH}"
 
 

@@ -56,12 +56,16 @@ class Displaced:
 
 @dataclass(slots=True)
 class Address:
-    """`[base + displacement]`; `extras` are the further operands inside the brackets, such as tensor coordinates."""
+    """`[base + displacement]`; `extras` are the further operands inside the brackets, such as tensor coordinates.
+
+    With `indexed` it was written `base[index]`, and its one extra is that index, which counts elements.
+    """
 
     at: int
     base: Name | None
     displacement: int
     extras: tuple["Operand", ...] = ()
+    indexed: bool = False
 
 
 @dataclass(slots=True)

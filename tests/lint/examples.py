@@ -53,7 +53,14 @@ FAILING = {
         kernel(".reg .b32 %r<2>; mov.b32 %r1, 0; mov.b32 %r2, 0;"),
     ],
     "E202": [kernel(".reg .u32 %a; mov.u32 %a, 0;"), kernel("$L: $L: @%p bra $L;"), kernel("") + kernel("", "")],
-    "E203": [kernel(".shared .align 3 .b8 tile[4];"), kernel(".shared .b8 tile[];")],
+    "E203": [
+        kernel(".shared .align 3 .b8 tile[4];"),
+        kernel(".shared .b8 tile[];"),
+        kernel(".shared .b8 tile[1] = {1};"),
+        kernel("", HEADER + ".global .u8 two[2] = {1, 2, 3};\n"),
+        kernel("").replace("{", ".maxntid 0 {"),
+        kernel("mov.u64 %at, big;", parameters=", .param .b8 big[5000]"),
+    ],
     "E301": [kernel("add.u32 %a, %a;"), HEADER + ".func f() { ret; }\n" + kernel("call f, (%a);", "")],
     "E302": [
         kernel("add.u64 %at, %at, %a;"),
@@ -71,7 +78,10 @@ FAILING = {
         kernel(TILE + "st.shared.u32 [tile + 64], %a;"),
         kernel(TILE + "mov.u32 %b, tile; st.shared.u32 [%b + -4], %a;"),
     ],
-    "E404": [kernel(TILE + "st.shared.v2.u32 [tile + 4], {%a, %b};")],
+    "E404": [
+        kernel(TILE + "st.shared.v2.u32 [tile + 4], {%a, %b};"),
+        kernel(COPY.replace("[tile]", "[tile + 4]") + "cp.async.wait_all;"),
+    ],
     "W001": [kernel("", HEADER.replace("8.0", "9.9"))],
     "W002": [kernel("future.u32 %a;", HEADER.replace("8.0", "9.2"))],
     "W101": [

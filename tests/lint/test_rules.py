@@ -60,6 +60,9 @@ def test_a_finding_has_its_place_line_and_hint():
     [
         ("// noqa", set()),
         ("// noqa: W401", {"W403"}),
+        ("// noqa w401 is fine", {"W403"}),
+        ("// noqa: unused-label", {"W401"}),
+        ("// noqa: nonsense", {"W401", "W403"}),
         ("/* why; noqa: W401, W403 */", set()),
         ("// noqa: E201", {"W401", "W403"}),
     ],

@@ -107,7 +107,7 @@ class _Checker:
 
     def why_not_scalar(self, operand: Operand, type: str, marks: str) -> str:
         is_result = "=" in marks or "~" in marks
-        if isinstance(operand, Constant | Displaced):
+        if isinstance(operand, Constant | Displaced) or (isinstance(operand, Address) and operand.indexed):
             if is_result:
                 return "must be a register"
             return self._why_not_constant(operand, type) if isinstance(operand, Constant) else ""

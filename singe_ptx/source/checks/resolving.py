@@ -6,11 +6,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from ..scopes import Declaration, Scope
-from ..syntax import Block, Function, Instruction, Label, Module, Name, Variable, names_in
+from ..syntax import Block, Function, Instruction, Label, Module, Name, Variable, Vector, names_in
 from .forms import Match, Slot, matches
+from .header import NEWEST_VERSION, Header
 from .problem import Problem
 from .special_registers import SPECIAL_REGISTERS
 
+_CONSTANT_BYTES = 65536
 _MAX_SUGGESTIONS = 20  # looking for a near name is slow
 _TYPES_OF_INSTRUCTIONS_ONLY = {"bf16": "b16", "bf16x2": "b32", "tf32": "b32"}
 
@@ -46,7 +48,7 @@ class Resolver:
     def __init__(self, module: Module) -> None:
         self.problems: list[Problem] = []
         self._source, self._scope = module.source, Scope.of_module(module)
-        self._suggestions = 0
+        self._suggestions, self._version = 0, Header.of(module).version or NEWEST_VERSION
         defined = Scope()
         for item in module.declarations:
             if item.body if isinstance(item, Function) else item.linkage != "extern":
@@ -59,6 +61,12 @@ class Resolver:
             self._declare(scope, parameter)
             if function.is_entry and parameter.space != "param":
                 self.problems.append(Problem(parameter.at, "E203", "the parameters of an entry must be .param"))
+        for name in ("maxntid", "reqntid", "reqnctapercluster"):
+            if not all(function.tuning.get(name, [1]) or [0]):
+                self.problems.append(Problem(function.at, "E203", f".{name} needs one to three sides of 1 or more"))
+        most = 32764 if self._version >= (8, 1) else 4352
+        if function.is_entry and sum(parameter.nbytes for parameter in function.parameters) > most:
+            self.problems.append(Problem(function.at, "E203", f"at this .version, parameters may take {most} bytes"))
         self._walk(block, scope, body)
         return body
 
@@ -114,6 +122,16 @@ def _why_invalid(variable: Variable) -> Iterator[str]:
         yield f"the alignment {variable.align} is not a power of two"
     if variable.type == "pred" and variable.space != "reg":
         yield "a predicate must be a register"
+    if variable.initializer and variable.space not in ("global", "const"):
+        yield f"a .{variable.space} variable cannot have an initial value"
+    if (
+        isinstance(variable.initializer, Vector)
+        and len(variable.initializer.items) > (*variable.dimensions, variable.vector)[0]
+        and "ref" not in variable.type
+    ):
+        yield f"{variable.name} has more initial values than elements"
+    if variable.space == "const" and variable.nbytes > _CONSTANT_BYTES:
+        yield f"{variable.name} is larger than the {_CONSTANT_BYTES} bytes of constant memory"
     if variable.space == "reg" and variable.dimensions:
         yield "a register cannot be an array"
     elif 0 in variable.dimensions and variable.linkage != "extern" and variable.space != "param":
