@@ -33,6 +33,12 @@ def test_jax(jax, name):
     check_kind(name, jax.numpy.asarray)
 
 
+def test_views_that_no_kernel_reads_are_copied():
+    a, b = X[0, ::-1, ::2], X[1, :, ::2].T
+    np.testing.assert_allclose(ops.matmul(a, b), a @ b, atol=1e-4)
+    assert np.array_equal(ops.linear(HALF, WEIGHT, WEIGHT[:, 0]), ops.linear(HALF, WEIGHT, WEIGHT[:, 0].copy()))
+
+
 def test_a_batch_of_products():
     np.testing.assert_allclose(ops.matmul(X, X.transpose(0, 2, 1)), X @ X.transpose(0, 2, 1), atol=1e-4)
 

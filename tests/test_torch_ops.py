@@ -48,3 +48,9 @@ def test_asking_for_a_gradient_is_an_error(torch_ops):
     x = as_tensor(X).requires_grad_()
     with pytest.raises(sp.SingeError, match="gelu is for inference"):
         (torch_ops.gelu(x) + x).sum().backward()
+
+
+def test_forward_mode_is_an_error_too(torch, torch_ops):
+    x = as_tensor(X)
+    with pytest.raises(sp.SingeError, match="gradient"):
+        torch.func.jvp(torch_ops.gelu, (x,), (torch.ones_like(x),))

@@ -41,7 +41,13 @@ def operation(function: Callable[Parameters, Result]) -> Callable[Parameters, Re
 def _require_array(name: str, value: Any) -> None:
     if not (hasattr(value, "shape") and hasattr(value, "dtype")):
         raise ArgumentError(f"{name}: expected an array; got {type(value).__name__}")
-    if kinds.is_tensor(value) and value.requires_grad and sys.modules["torch"].is_grad_enabled():
+    if not kinds.is_tensor(value):
+        return
+    torch = sys.modules["torch"]
+    if value.layout != torch.strided:
+        raise ArgumentError(f"{name}: expected a dense tensor; got one of layout {value.layout}")
+    # An operator is handed its tensors without their tangents, so only the level shows forward mode.
+    if (value.requires_grad and torch.is_grad_enabled()) or torch.autograd.forward_ad._current_level >= 0:
         raise ArgumentError(f"{name}: expected no need for a gradient, since there is none; use torch.no_grad()")
 
 

@@ -47,8 +47,18 @@ def returned(like: Any, result: Any) -> Any:
 
 def dense(value: Any) -> Any:
     """The array itself if it is row-major, else such a copy."""
+    if value is None:
+        return None
     if is_tensor(value):
         return value.contiguous()
     if isinstance(value, DeviceArray):
         return value if value._layout.is_compact else array.to_device(value)
     return value if not hasattr(value, "flags") or value.flags.c_contiguous else value.copy()
+
+
+def matrices(value: Any) -> Any:
+    """The array itself if its rows or its columns are contiguous, else a row-major copy."""
+    if is_from(value, "jax", "Array"):
+        return value
+    strides = value.stride() if is_tensor(value) else read_array(value).layout.strides
+    return value if 1 in strides[-2:] and min(strides) >= 0 else dense(value)

@@ -161,7 +161,7 @@ def rms_norm(x: Array, weight: Array, eps: float = 1e-5) -> Array:
 def topk(x: Array, k: int, renormalize: bool = False) -> tuple[Array, Array]:
     """The k largest of the last axis, descending, and their i32 indices. `renormalize` makes them sum to 1."""
     *rows, columns = shape_of("x", x, "..., columns")
-    count, k = math.prod(rows), scalars.integer(k, 0, 2**31, "k")
+    count, k = math.prod(rows), scalars.integer(k, 0, 64, "k")
     values, indices = empty(x, (*rows, k)), empty(x, (*rows, k), "i32")
     run("topk", x, dense(x).reshape(count, columns), values.reshape(count, k), indices.reshape(count, k), renormalize)
     return values, indices

@@ -11,7 +11,7 @@ from ..devices.protocol import Device
 from ..errors import ArgumentError
 from ..kernels.plan import cdiv
 from .calling import SHAPES_ONLY, Array, operation, run, shape_of, zeros
-from .kinds import dense, dtype_of, empty
+from .kinds import dense, dtype_of, empty, matrices
 
 _FP8_GROUP = 128
 _MOE_BLOCK = 16
@@ -23,7 +23,7 @@ def matmul(a: Array, b: Array) -> Array:
     is_batch = len(a.shape) == 3
     *outer, _ = shape_of("a", a, "batch, M, K" if is_batch else "M, K")
     out = empty(a, (*outer, shape_of("b", b, "..., K, N")[-1]), "f64" if dtype_of(a) == "f64" else "f32")
-    run("bmm_{sums}" if is_batch else "matmul_{sums}", a, out, a, b)
+    run("bmm_{sums}" if is_batch else "matmul_{sums}", a, out, matrices(a), matrices(b))
     return out
 
 
@@ -33,11 +33,11 @@ def _linear(kind: str, x: Array, weights: tuple[Any, ...], bias: Any, activation
     run(
         f"matmul_mat_{kind}",
         x,
-        *weights,
+        *map(dense, weights),
         dense(x).reshape(count, inputs),
         out.reshape(count, outputs),
         activation,
-        bias=bias,
+        bias=dense(bias),
     )
     return out
 
@@ -45,7 +45,7 @@ def _linear(kind: str, x: Array, weights: tuple[Any, ...], bias: Any, activation
 @operation
 def linear(x: Array, weight: Array, bias: Array | None = None, activation: str = "none") -> Array:
     """activation(x @ weight.T + bias) in the dtype of x, for a 16-bit weight."""
-    return _linear("fp16", x, (dense(weight),), bias, activation)
+    return _linear("fp16", x, (weight,), bias, activation)
 
 
 @operation
