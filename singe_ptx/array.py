@@ -16,7 +16,7 @@ from .devices.allocation import Allocation
 from .devices.protocol import DEFAULT_STREAM, Device
 from .dtypes import ITEMSIZE, LONG_NAMES, NUMPY, short_name
 from .errors import ArgumentError
-from .stream import handle_of
+from .stream import handle_of, stream_behind
 
 MAX_RANK = 32
 
@@ -47,6 +47,8 @@ class DeviceArray:
             layout = layout._replace(strides=scalars.lengths(strides, "strides"))
             if len(layout.strides) != layout.rank:
                 raise ArgumentError(f"strides: expected one for each axis of {layout.shape}; got {layout.strides}")
+            if address + layout.span * layout.itemsize >= 2**63:
+                raise ArgumentError(f"strides: expected an extent below 2**63 bytes; got {layout.strides}")
         place = owner_of(address) if device is None and layout.size else get_device(device)
         return cls(Allocation(place, address, owner), address, layout)
 
@@ -124,8 +126,10 @@ class DeviceArray:
         if layout.repeats_elements():
             raise ArgumentError(f"copy_from: expected each element at its own address; got strides {layout.strides}")
         device = choose_device({"this array": self._operand(), "copy_from: array": source}, None)
+        if stream is None and source.current_stream:
+            stream = source.current_stream()
         handle = choose_stream(device, [source], stream)
-        self._after_uses(handle if stream is None else stream)
+        self._after_uses(stream)
         if not self.size:
             return
         if source.allocation:
@@ -134,7 +138,7 @@ class DeviceArray:
             host = np.ascontiguousarray(view(source.address, source.layout))
             device.upload(self.pointer, host.ctypes.data, self.nbytes, handle)
         elif source.on_host or share_elements(self.pointer, layout, source.address, source.layout):
-            self.copy_from(to_device(array, device, handle), handle)
+            self.copy_from(to_device(array, device, stream), stream)
         else:
             copy_elements(device, self.pointer, layout, source.address, source.layout, handle)
             hold_borrowed(device, [source], handle)
@@ -150,7 +154,7 @@ class DeviceArray:
         if copy:
             return to_device(self).__dlpack__(stream=stream, max_version=max_version)
         if stream != -1:
-            self._after_uses(stream)
+            self._after_uses(stream_behind(stream))
         address, device = self.device.exported(self.pointer if self.size else 0)
         return dlpack.export(address, self._layout, self, device, max_version)
 

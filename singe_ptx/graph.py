@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from .arguments.placement import choose_stream, hold_until_done, stream_source
-from .devices.allocation import Allocation
+from .devices.allocation import Allocation, keeper_of
 from .devices.protocol import DEFAULT_STREAM
 from .errors import ArgumentError
 from .launch import Launch
@@ -48,7 +48,7 @@ class Graph:
         if handle not in self._streams:
             choose_stream(self._device, self._operands, handle if stream is None else stream)
             self._scratch.use(handle, stream)
-            self._streams[handle] = stream
+            self._streams[handle] = keeper_of(stream)
         self._replay(handle)
 
     def __repr__(self) -> str:

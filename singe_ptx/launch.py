@@ -5,7 +5,7 @@ from typing import Any
 
 from .arguments.placement import choose_stream, hold_until_done, stream_source
 from .calling.bound import BoundCall
-from .devices.allocation import Allocation
+from .devices.allocation import Allocation, keeper_of
 from .devices.protocol import DEFAULT_STREAM
 from .errors import ArgumentError
 from .kernels.plan import SCRATCH
@@ -43,7 +43,7 @@ class Launch:
     def _pack_for(self, stream: Any) -> list[Callable[[], None]]:
         """Each stream has packets and scratch memory of its own."""
         handle = choose_stream(self._device, self._operands, stream)
-        self._streams[handle] = stream
+        self._streams[handle] = keeper_of(stream)
         scratch = Allocation.new(self._device, self._program.scratch_bytes, handle, stream)
         self._scratch.append(scratch)
         return [packet.send for packet in self._program.pack(self._values | {SCRATCH: scratch.address}, handle)]

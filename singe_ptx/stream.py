@@ -1,5 +1,6 @@
 """Streams: ours, and those of other libraries."""
 
+import sys
 import weakref
 from typing import Any
 
@@ -11,6 +12,8 @@ from .errors import ArgumentError
 
 class Stream:
     """A queue of device work that runs beside other streams, the default one included."""
+
+    _is_pooled = True
 
     def __init__(self, device: Device | str | None = None) -> None:
         self.device = get_device(device)
@@ -55,3 +58,11 @@ def handle_of(stream: Any, device: Device) -> int:
     if not isinstance(handle, int) or not (0 <= handle <= 2 or 4096 <= handle < 2**64):
         raise ArgumentError(f"stream: expected a stream or its handle; got {shown(stream)}")
     return handle or DEFAULT_STREAM
+
+
+def stream_behind(handle: Any) -> Any:
+    """DLPack passes a bare handle. CuPy destroys the streams that it drops, so one of CuPy's must be kept."""
+    cupy = sys.modules.get("cupy")
+    if cupy and isinstance(handle, int) and handle > 2 and cupy.cuda.get_current_stream().ptr == handle:
+        return cupy.cuda.get_current_stream()
+    return handle

@@ -64,6 +64,20 @@ def test_a_graph_runs_nothing_until_it_is_replayed_and_keeps_its_order():
     assert y.numpy().tolist() == [12] * 4
 
 
+def test_dropped_streams_are_used_again():
+    array = sp.zeros(4, np.float32)
+    for _ in range(100):
+        sp.Launcher("fill").run(array, 1, stream=sp.Stream())
+    assert len(array._allocation.streams) < 20
+
+
+def test_the_owner_of_wrapped_memory_is_held_until_its_work_is_done(monkeypatch):
+    owner, stream, held = sp.zeros(4, np.float32), sp.Stream(), []
+    monkeypatch.setattr(owner.device, "hold", lambda *arguments: held.append(arguments))
+    sp.Launcher("fill").run(sp.DeviceArray.from_pointer(owner.pointer, 4, np.float32, owner=owner), 1, stream=stream)
+    assert held == [(owner, stream._handle)]
+
+
 def test_a_graph_refuses_other_things():
     endless = []
     endless.append(endless)

@@ -2,12 +2,12 @@
 
 import weakref
 from collections.abc import Callable, Collection, Mapping
-from contextlib import suppress
 from typing import Any
 
 from .. import devices
+from ..devices.allocation import hold_quietly
 from ..devices.protocol import Device
-from ..errors import ArgumentError, DeviceError
+from ..errors import ArgumentError
 from ..stream import handle_of
 from .operand import Operand
 
@@ -61,12 +61,6 @@ def hold_until_done(user: object, device: Device, operands: Collection[Operand])
     """
     streams: dict[int, Any] = {}
     owners = [operand.owner for operand in operands if operand.is_borrowed]
-
-    def hold() -> None:
-        with suppress(DeviceError):  # a finalizer has nobody to report to
-            for stream in streams:
-                device.hold(owners, stream)
-
     if owners:
-        weakref.finalize(user, hold).atexit = False
+        weakref.finalize(user, hold_quietly, device, owners, streams).atexit = False
     return streams

@@ -62,7 +62,7 @@ class UserKernel(Front):
             layout = operand.layout
             if operand.on_host and not layout.is_compact:
                 got = f"shape {layout.shape} with strides {layout.strides}"
-                raise ArgumentError(f"expected a host array that is contiguous; got {got}")
+                raise ArgumentError(f"expected a host array that is contiguous and row-major; got {got}")
             if not operand.read_only:
                 arguments.written.add(name)
 

@@ -124,6 +124,14 @@ def test_cupy_both_ways_on_its_current_stream(cupy, torch, saxpy):
         assert shared.get().tolist() == [6] * 64
 
 
+def test_a_cupy_stream_that_was_used_for_an_export_may_be_dropped(cupy):
+    array = sp.zeros(64, np.float32)
+    with cupy.cuda.Stream(non_blocking=True):
+        cupy.from_dlpack(array).fill(2)
+    gc.collect()
+    assert array.numpy().tolist() == [2] * 64
+
+
 def test_cupy_takes_and_gives_bf16(cupy):
     host = random((4, 8), ml_dtypes.bfloat16)
     try:

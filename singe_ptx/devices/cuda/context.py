@@ -45,7 +45,8 @@ class Context:
         try:
             yield
         finally:
-            if previous:  # a thread that had none keeps ours, and the quick launch with it
+            # To CUDA a thread with no context is on GPU 0, so it may keep that one, and the quick launch with it.
+            if previous or self.ordinal:
                 call(cu.cuCtxSetCurrent, previous)
 
     @contextmanager

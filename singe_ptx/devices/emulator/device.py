@@ -42,6 +42,7 @@ class Emulator(Device):
         self.memory = GlobalMemory()
         self._modules = ModuleCache(partial(LoadedModule, self.memory))
         self._handles = itertools.count(4096)
+        self._spare_streams: list[int] = []
         self._recordings: dict[int, list[Callable[[], None]]] = {}
 
     def synchronize(self) -> None:
@@ -104,10 +105,13 @@ class Emulator(Device):
         return self.memory.view(address, 1).ctypes.data if address else 0, (dlpack.CPU, 0)
 
     def create_stream(self) -> int:
-        return next(self._handles)
+        try:
+            return self._spare_streams.pop()
+        except IndexError:
+            return next(self._handles)
 
     def release_stream(self, stream: int) -> None:
-        pass
+        self._spare_streams.append(stream)
 
     def synchronize_stream(self, stream: int) -> None:
         pass
@@ -119,7 +123,7 @@ class Emulator(Device):
         pass
 
     def capture(self, enqueue: Enqueue) -> Enqueue:
-        recording = self.create_stream()
+        recording = next(self._handles)
         launches = self._recordings[recording] = []
         try:
             enqueue(recording)
