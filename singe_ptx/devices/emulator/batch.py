@@ -17,6 +17,7 @@ from .memory import GlobalMemory, poisoned
 from .races import Races
 
 _MAX_LANES = 16384  # beyond this, registers no longer fit the host's cache
+_MAX_LOCAL_BYTES = 2**28
 _MAX_RACE_RECORDS = 2**25  # bytes of shared memory times the warps that may touch each
 
 State = TypeVar("State")
@@ -64,7 +65,8 @@ class Grid:
 
     def batches(self) -> list[range]:
         blocks, warps = prod(self.cluster), prod(self.cluster) * self.block_warps
-        size = max(1, min(_MAX_LANES // (warps * WARP), _MAX_RACE_RECORDS // (len(self.shared_room) * blocks * warps)))
+        lanes = min(_MAX_LANES, _MAX_LOCAL_BYTES // len(self.local_room))
+        size = max(1, min(lanes // (warps * WARP), _MAX_RACE_RECORDS // (len(self.shared_room) * blocks * warps)))
         clusters = range(prod(self.clusters))
         return [clusters[first : first + size] for first in clusters[::size]]
 

@@ -136,6 +136,8 @@ class Decoder:
             return lambda lanes: np.array([lanes.batch.grid.steps]).astype(dtype)
         if isinstance(operand, Name):
             address = self._place(operand, 0)
+        elif isinstance(operand, Address) and operand.indexed and operand.base:
+            address = self._element(operand, self.symbol(operand.base))
         elif isinstance(operand, Displaced):
             symbol = self.symbol(operand.base)
             scale = symbol.variable.element_bytes if symbol and operand.indexed else 1
@@ -160,8 +162,8 @@ class Decoder:
             operand = Address(operand.at, operand.base, operand.displacement * symbol.variable.element_bytes)
         if not isinstance(operand, Address):
             raise Fault("an address must be in brackets")
-        place = self._place(operand.base, operand.displacement)
         symbol = self.symbol(operand.base) if operand.base else None
+        place = self._element(operand, symbol) if operand.indexed else self._place(operand.base, operand.displacement)
         if symbol and symbol.space == "shared" and not space:
             return lambda lanes: lanes.spread(place(lanes)) + SHARED_WINDOW
         if space.startswith("shared"):
@@ -174,6 +176,16 @@ class Decoder:
             raise Unsupported(f"{self.statement.instruction.mnemonic} with {len(self.operands)} operands")
         write, reads = self.write(0, result), [self.read(i, type) for i, type in enumerate(types, 1)]
         return lambda lanes: write(lanes, function(*[read(lanes) for read in reads]))
+
+    def _element(self, operand: Address, array: Symbol | None) -> Read:
+        """The place of `array[register + constant]`."""
+        (index,) = operand.extras
+        base, more = (index.base, index.displacement) if isinstance(index, Displaced) else (index, 0)
+        if not array or not (register := self.register(base)):
+            raise Unsupported("this kind of index")
+        size, count = array.variable.element_bytes, reader(register, np.dtype(f"i{register.dtype.itemsize}"))
+        start = self._place(operand.base, size * more)
+        return lambda lanes: start(lanes) + count(lanes).astype(np.int64) * size
 
     def _place(self, base: Name | None, displacement: int) -> Read:
         offset = np.array([displacement % 2**64], np.uint64).view(np.int64)

@@ -14,6 +14,7 @@ from .addresses import LOCAL_BASE, SHARED_START
 
 MAX_STATEMENTS = 1_000_000
 MAX_CALL_DEPTH = 16
+MAX_LOCAL_BYTES = 512 * 1024
 
 
 class Symbol(NamedTuple):
@@ -104,6 +105,10 @@ class Linked:
             frame.symbols[parameter] = Symbol("param", offset, parameter)
         self._inline(frame)
         self.statements.append(Statement(Instruction(entry.at, "exit", (), ()), self._module_scope, frame))
+        if self.local.end > MAX_LOCAL_BYTES:
+            raise DeviceError(
+                f"{entry.name} has more than the limit of {MAX_LOCAL_BYTES >> 10} KiB of local memory a thread"
+            )
         self._place_module_shared(module)
         self.static_shared_bytes = sum(nbytes for _, _, nbytes in self.shared.arrays)
         self.dynamic_name = self._dynamic[0].name if self._dynamic else "(dynamic)"

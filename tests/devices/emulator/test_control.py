@@ -50,6 +50,11 @@ def test_generic_addresses_reach_every_space():
     assert results(body, variables) == np.choose(THREADS % 4, (THREADS, 99, -7, 3)).tolist()
 
 
+def test_an_index_in_a_register_counts_elements():
+    body = "and.b32 %r1, %thread, 1; ld.const.u32 %r0, table[%r1 + 1];"
+    assert results(body, ".const .u32 table[] = {1, 7, 9};") == [7, 9] * 48
+
+
 def test_a_barrier_does_not_wait_for_threads_that_have_left():
     assert results("setp.ge.u32 %p0, %thread, 64; @%p0 ret; bar.sync 0; mov.u32 %r0, 1;") == [1] * 64 + [0] * 32
 

@@ -85,7 +85,7 @@ def _ld(d: Decoder) -> Run:
     space, (items, type, width) = state_space(d), _vector(d, 0)
     address, write = d.address(1, space), scatter(d, items, type)
     operand = d.operand(1)
-    symbol = d.symbol(operand.base) if isinstance(operand, Address) and operand.base else None
+    symbol = d.symbol(operand.base) if isinstance(operand, Address) and operand.base and not operand.indexed else None
     if isinstance(operand, Address) and symbol and symbol.space == "param":
         if not 0 <= operand.displacement <= symbol.variable.nbytes - width:
             raise Fault(
