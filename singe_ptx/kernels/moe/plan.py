@@ -39,7 +39,6 @@ _SHORT, _NARROW = Tiling(64, 128, 9), Tiling(160, 128, 6)
 _WIDE, _PAIRED = Tiling(160, 256, 4), Tiling(160, 256, 4, cluster=2)
 _SCALED_NARROW, _SCALED_WIDE = Tiling(128, 128, 6), Tiling(128, 256, 4)
 _SCALED_PAIRED = Tiling(128, 128, 6, cluster=2)
-ROLLED = 1
 
 
 def plan_routed(product: RoutedProduct, traits: Traits) -> Plan:
@@ -185,7 +184,7 @@ def _add_hopper(plan: Plan, product: RoutedProduct, traits: Traits) -> None:
     else:
         k_major = int(product.rhs.transposed)
         variant = Variant.of(
-            "moe/routed_wgmma.ptx", traits, T=lhs.dtype, RHS_K_MAJOR=k_major, HEIGHT=height, ROLLED=ROLLED, **constants
+            "moe/routed_wgmma.ptx", traits, T=lhs.dtype, RHS_K_MAJOR=k_major, HEIGHT=height, **constants
         )
         if not gathers:
             del arguments["top_k"]
