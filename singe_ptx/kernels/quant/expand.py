@@ -36,7 +36,15 @@ def expand_step(source: Weights, dtype: str, parts: str, target: Pointer, traits
     arguments |= {"expanded": target, "all_rows": batches * rows, "rows": rows}
     arguments |= {"width": source.reduction, "part_width": part_width}
     step = Step(
-        Variant.of("quant/expand.ptx", traits, **format_constants(source), T=dtype, RUN=run, PARTS=parts),
+        Variant.of(
+            "quant/expand.ptx",
+            traits,
+            **format_constants(source),
+            T=dtype,
+            RUN=run,
+            PAIRED=source.is_paired,
+            PARTS=parts,
+        ),
         min(cdiv(batches * rows, _THREADS // across), _BLOCKS_PER_SM * traits.sm_count),
         (across, _THREADS // across),
         arguments,

@@ -51,6 +51,7 @@ def fma_step(linear: Linear, traits: Traits, why: str) -> Step:
         ROWS=rows,
         RUNS=runs,
         RUN=run,
+        PAIRED=weights.is_paired,
         INPUT_PIECE=run if is_wide and linear.input.has_aligned_rows else 1,
     )
     arguments = product_arguments(linear) | strided("matrix", weights.matrix) | strided("input", linear.input)

@@ -16,10 +16,8 @@ from .problem import Linear, Weights
 from .wgmma import wgmma_step
 
 _MAX_FMA_TOKENS = 4  # one pass over the weights serves so many
-_MAX_FMA_TOKENS_BEFORE_COPYING = 8  # where the tensor cores would need a copy of the weights
-_MAX_FMA_TOKENS_BEFORE_SPLITTING = 24  # and where that copy would be in three parts
-_MIN_DENSE_TOKENS = 512
-_MIN_DENSE_TOKENS_WITHOUT_WGMMA = 65
+_MAX_FMA_TOKENS_BEFORE_SPLITTING = 24  # where the tensor cores would need a copy of the weights in three parts
+_MIN_DENSE_TOKENS = 65
 # Tensor cores truncate as they add, by up to 3e-9 of the result for each term. These many stay within 2e-5 and 1e-4.
 _MAX_STRICT_REDUCTION = 4096
 _MAX_UNROUNDED_REDUCTION = 32768
@@ -39,7 +37,7 @@ def plan_linear(linear: Linear, traits: Traits) -> Plan:
     input_parts = "" if _is_readable(Weights.plain(linear.input), traits) else "v"
     if weight_parts or input_parts:
         return _plan_on_copies(linear, traits, linear.input.dtype, weight_parts, input_parts)
-    if _suits_dense_kernels(linear, traits):
+    if _suits_dense_kernels(linear):
         matrix = replace(linear.weights.matrix, transposed=True)
         return plan_product(Product(linear.output, linear.input, matrix), traits)
     return Plan([_tensor_core_step(linear, traits)])
@@ -78,7 +76,7 @@ def _tensor_core_obstacle(linear: Linear, traits: Traits) -> str:
             return f"sm_{traits.arch} has tensor cores for f16 only"
         if linear.tokens <= _MAX_FMA_TOKENS_BEFORE_SPLITTING:
             return "no 16-bit type suits both operands, and few tokens do not repay splitting them"
-    elif not _are_weights_ready(linear, traits) and linear.tokens <= _MAX_FMA_TOKENS_BEFORE_COPYING:
+    elif not _are_weights_ready(linear, traits) and linear.tokens <= _MAX_FMA_TOKENS:
         return "few tokens do not repay an aligned copy of the weights"
     return ""
 
@@ -116,10 +114,10 @@ def _are_weights_ready(linear: Linear, traits: Traits) -> bool:
     return _is_readable(weights, traits) and (bool(weights.statistics) or weights.format == linear.input.dtype)
 
 
-def _suits_dense_kernels(linear: Linear, traits: Traits) -> bool:
+def _suits_dense_kernels(linear: Linear) -> bool:
     """They have larger tiles, but no bias or activation."""
     is_bare = not linear.weights.statistics and not linear.addend and linear.act == "none"
-    is_large = linear.tokens >= (_MIN_DENSE_TOKENS if traits.has_wgmma else _MIN_DENSE_TOKENS_WITHOUT_WGMMA)
+    is_large = linear.tokens >= _MIN_DENSE_TOKENS
     has_kernel = linear.output.dtype in (linear.input.dtype, "f32")
     return is_bare and is_large and has_kernel and linear.weights.matrix.layout.shape[0] == linear.batches
 

@@ -30,10 +30,14 @@ class Weights:
     def reduction(self) -> int:
         return self.matrix.layout.shape[2] * weights_per_element(self.format)
 
+    @property
+    def is_paired(self) -> bool:
+        """Whether a block's statistics take one load."""
+        return not (self.statistics and self.format == "int8" and self.statistics.layout.misalignment % 4)
+
     def has_runs_of(self, count: int) -> bool:
         """Whether rows are whole aligned runs of `count` weights, and each block's statistics take one load."""
-        paired = not (self.statistics and self.format == "int8" and self.statistics.layout.misalignment % 4)
-        return self.matrix.has_aligned_rows and self.reduction % count == 0 and paired
+        return self.matrix.has_aligned_rows and self.reduction % count == 0 and self.is_paired
 
 
 @dataclass(frozen=True)

@@ -119,15 +119,20 @@ def wgmma_step(linear: Linear, traits: Traits, why: str) -> Step:
         SPLITS=tiling.splits,
     )
     span = min(128, 8 * BITS[format] * tiling.boxes)
+    token_tiles = cdiv(linear.tokens, tiling.tokens)
+    tile_tokens = cdiv(linear.tokens, token_tiles)
+    reads_output = linear.addend and linear.addend.kind == "blend"  # so no result may be made twice
     arguments: dict[str, Argument] = {
         **product_arguments(linear),
         "matrix_map": tensor_map(weights.matrix, (span // weights.matrix.layout.itemsize, tiling.rows), span),
-        "input_map": tensor_map(linear.input, (64, tiling.tokens)),
+        "input_map": tensor_map(linear.input, (64, tile_tokens)),
         "split_length": split_length,
         "stages": stages,
         "matrix_batch_step": int(weights.matrix.layout.shape[0] > 1),
         "row_tiles": cdiv(linear.rows, tiling.rows),
-        "token_tiles": cdiv(linear.tokens, tiling.tokens),
+        "token_tiles": token_tiles,
+        "tile_tokens": tile_tokens,
+        "last_tile_row": linear.rows if reads_output else round_up(max(0, linear.rows - tiling.rows), 4),
         "tiles": tiles,
     }
     block = 128 * tiling.groups + (128 if tiling.tokens > 128 else 32)

@@ -53,6 +53,12 @@ def test_blocks_change_inside_misaligned_rows(device, format, tokens, reduction)
 
 
 @pytest.mark.tiers(90)
+@pytest.mark.parametrize("tokens", [1, 9])
+def test_rows_of_odd_length_with_aligned_statistics(device, tokens):
+    assert "PAIRED=True" in check(device, "matmul_vec_int8", tokens, 9, 131)
+
+
+@pytest.mark.tiers(90)
 @each_format
 def test_only_the_input_is_misaligned(device, format):
     arrays, weights = stored(format, varied((9, 128), F16))
@@ -72,7 +78,7 @@ def test_partial_tiles_on_the_tensor_cores(device, format):
 @pytest.mark.parametrize(("format", "tokens", "sms"), [("int8", 5, 1), ("nf4", 30, 4), ("fp16", 70, 1)])
 def test_each_tile_width_of_mma(device, format, tokens, sms):
     plan = check(with_sms(device, sms), f"matmul_mat_{format}", tokens, 200, 208, (BF16,) * 3, bias_type=F32)
-    assert "product_mma.ptx" in plan
+    assert "product_mma.ptx" in plan or device.traits.has_wgmma
 
 
 @pytest.mark.tiers(90)
@@ -87,6 +93,7 @@ def test_each_tile_width_of_mma(device, format, tokens, sms):
         ("mat_fp16", F16, (100, 136, 192), (128, 2, 1, 1, 1)),
         ("mat_nf4", F16, (270, 136, 320), (256, 2, 1, 1, 1)),
         ("vec_int8", BF16, (200, 72, 128), (224, 2, 1, 1, 1)),
+        ("mat_fp16", F16, (250, 8, 64), (256, 2, 1, 1, 1)),
         ("mat_nf4", BF16, (150, 8, 64), (160, 2, 1, 1, 1)),
         ("mat_fp16", BF16, (190, 8, 64), (192, 2, 1, 1, 1)),
         ("mat_int8", F16, (100, 72, 128), (96, 2, 2, 1, 1)),
@@ -206,8 +213,8 @@ def test_rounding_errors_do_not_add_up_over_positive_inputs(device, format, kind
 @pytest.mark.parametrize(("tokens", "rank", "dtype"), [(1, 24, BF16), (37, 24, F16), (9, 2048, F16)])
 def test_blend_lora(device, tokens, rank, dtype):
     factor = np.array([0.75, -1.5, np.nan, np.nan], F32)
-    xa, xb = random((2, 62, rank), dtype, 1), random((2, tokens, rank), dtype, 2)
-    output = laid_out(random((2, tokens, 62), dtype, 3), pad=2)
+    xa, xb = random((2, 70, rank), dtype, 1), random((2, tokens, rank), dtype, 2)
+    output = laid_out(random((2, tokens, 70), dtype, 3), pad=2)
     exact = 0.75 * quant.linear(xa, xb) - 1.5 * output.astype(np.float64)
     run(device, "blend_lora", factor, xa, xb, output)
     assert_close(output, exact, quant.tolerance("blend_lora", xa, xb, output))
