@@ -91,7 +91,8 @@ def _chunked_shape(heads: int, traits: Traits) -> tuple[int, int]:
     for warps in (4, 2):
         if heads <= traits.shared_bytes // (2 * warps * _CHUNK_BYTES) * traits.sm_count:
             return warps, 1
-    return 2, 0
+    # Without overlap a block hides its waits behind other blocks, which takes shared memory for at least three.
+    return 2, int(traits.shared_bytes < 3 * 2 * _CHUNK_BYTES)
 
 
 def _chunked(mix: Mix, traits: Traits, arguments: dict[str, Argument], heads: int) -> Step:
