@@ -15,10 +15,8 @@ _SHARED_BYTES = 33 * 1024
 _PADDING_BITS = 31
 _TILE_PIXELS = 128
 
-_RESIDENT = {64: 3, 128: 2}  # blocks to an SM, by tile height
 _LEAST_SLICES_TO_SPLIT, _LEAST_SPAN_SLICES = 10, 3
 _FINISH_THREADS = 128
-_PREFETCH = 0
 
 
 def has_mma(conv: Convolution, traits: Traits) -> bool:
@@ -27,6 +25,12 @@ def has_mma(conv: Convolution, traits: Traits) -> bool:
 
 def count_tiles(conv: Convolution, height: int = 64) -> int:
     return conv.groups * cdiv(conv.group_out, height) * cdiv(conv.batch * conv.output_pixels, _TILE_PIXELS)
+
+
+def _resident_blocks(traits: Traits, mma: bool, height: int) -> int:
+    """As many to an SM as leave the kernel enough registers. On Ampere it needs a few more than 128."""
+    short_tiles = 4 if mma and traits.arch >= 90 else 3
+    return min(short_tiles if height == 64 else 2, traits.shared_bytes // _SHARED_BYTES)
 
 
 def _span(conv: Convolution, traits: Traits, tiles: int, depth: int) -> int:
@@ -77,9 +81,8 @@ def plan_gather(conv: Convolution, traits: Traits) -> Plan | None:
         **arguments.types(product),
         MMA=int(mma),
         TILE_M=height,
-        RESIDENT=min(_RESIDENT[height], traits.shared_bytes // _SHARED_BYTES),
+        RESIDENT=_resident_blocks(traits, mma, height),
         VECTOR=4 if product.out.is_aligned(4, conv.output_pixels) else 1,
-        PREFETCH=_PREFETCH,
     )
     values = {
         **arguments.images(conv),
@@ -90,7 +93,6 @@ def plan_gather(conv: Convolution, traits: Traits) -> Plan | None:
         "pixels": pixels,
         "reduction": conv.reduction,
         "span": span,
-        "group_in": conv.group_in,
         "weight_pitch": weights.pitch,
         "checked_h": checked_h,
         "checked_w": checked_w,

@@ -161,6 +161,8 @@ def _sweep() -> Iterator[Workload]:
     yield conv2d("f16", (16, 1024, 7, 7), 1024, 3, groups=32)
     yield conv2d("f32", (16, 512, 14, 14), 512, 3, groups=32)
     yield conv2d("f32", (1, 512, 7, 7), 512, 3)
+    yield conv2d("f32", (1, 1024, 14, 14), 128, 1)
+    yield conv2d("f32", (1, 3, 224, 224), 768, 16, stride=16)
     yield conv2d("f16", (1, 1280, 8, 8), 1280, 3)
     yield conv2d("f32", (8, 64, 112, 112), 64, 3)
     yield conv2d("f32", (8, 16, 128, 128), 32, 3)
