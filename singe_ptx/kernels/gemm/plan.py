@@ -1,13 +1,13 @@
 """Chooses the kernels for a dense product."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
 from ...arguments.layout import Layout
 from ...devices.traits import Traits
 from ...dtypes import ITEMSIZE
-from ..plan import Plan, Step
+from ..plan import Plan, Step, cdiv
 from . import steps, tiling
 from .inference import Stored
 from .planes import planes_bytes, split_into_planes
@@ -17,6 +17,10 @@ from .tiling import Tile, Tiling, choose_tiling, partial_bytes, partial_pitch
 from .tma import is_within_tma_limits
 
 _MATVEC_COLUMNS_PER_SM = 16  # fewer would leave too few loads in flight
+_MIN_FEW_ROWS_REDUCTION = 512  # to give every warp of a block some
+_FEW_ROWS_REDUCTION_PER_BLOCK = 8500  # for each block that an SM gets
+_FEW_ROWS_LHS_ELEMENTS = 2**16
+_SECOND_LAUNCH_MARGIN = 1.03  # the cost rule is no more exact than this
 _MIN_PLANE_REDUCTION = 256  # below this, multiply-adds round too few times for planes to match them
 
 StepMaker = Callable[[Product, Tiling, Traits], Step]
@@ -30,6 +34,8 @@ def plan_product(product: Product, traits: Traits) -> Plan:
         _plan_fma(plan, product, traits, "the reduction is empty")
     elif _is_matvec(product, traits):
         plan.steps.append(steps.matvec_step(product, traits))
+    elif _has_few_rows(product, traits):
+        plan.steps.append(steps.few_rows_step(product, traits))
     elif dtype == "f32":
         _plan_f32(plan, product, traits)
     elif dtype != "f16" and traits.arch < 80:
@@ -41,12 +47,25 @@ def plan_product(product: Product, traits: Traits) -> Plan:
     return plan
 
 
+def _streams(product: Product) -> bool:
+    """Whether both operands can be read along the reduction, 16 bytes at a time."""
+    return bool(product.lhs_k_major and product.rhs_k_major) and (
+        product.lhs.has_whole_chunks and product.rhs.has_whole_chunks
+    )
+
+
 def _is_matvec(product: Product, traits: Traits) -> bool:
     is_one_row = product.batches == product.rows == 1 and not product.is_masked
-    is_k_major = product.lhs_k_major and product.rhs_k_major
-    is_aligned = product.lhs.has_whole_chunks and product.rhs.has_whole_chunks
-    is_wide = product.columns >= _MATVEC_COLUMNS_PER_SM * traits.sm_count
-    return bool(is_one_row and is_k_major and is_aligned and is_wide)
+    return is_one_row and _streams(product) and product.columns >= _MATVEC_COLUMNS_PER_SM * traits.sm_count
+
+
+def _has_few_rows(product: Product, traits: Traits) -> bool:
+    if traits.arch < 80 or product.lhs.layout.itemsize != 2 or product.rows > steps.FEW_ROWS or not _streams(product):
+        return False
+    # lhs must stay in L1, and a long reduction with few blocks is better split among more SMs.
+    blocks = product.batches * cdiv(product.columns, steps.FEW_ROWS)
+    longest = min(_FEW_ROWS_LHS_ELEMENTS // product.rows, _FEW_ROWS_REDUCTION_PER_BLOCK * blocks // traits.sm_count)
+    return _MIN_FEW_ROWS_REDUCTION <= product.reduction <= longest
 
 
 def _plan_16_bit(plan: Plan, product: Product, traits: Traits) -> None:
@@ -57,14 +76,43 @@ def _plan_16_bit(plan: Plan, product: Product, traits: Traits) -> None:
         for name, matrix in operands.items()
         if not (matrix.has_aligned_rows if has_tma else matrix.has_whole_chunks)
     }
-    tiles = tiling.WGMMA_TILES if has_tma else tiling.MMA_TILES
-    chosen = choose_tiling(product, (tile for tile in tiles if tile.rows >= 64 or product.lhs_k_major), traits)
-    if not _scratch_allows(product, chosen, sum(map(repacked_bytes, misaligned.values()))):
+    tiles = [tile for tile in (tiling.WGMMA_TILES if has_tma else tiling.MMA_TILES) if _suits(tile, product, traits)]
+    parts = _cut_columns(product, tiles, traits)
+    sums_bytes = sum(partial_bytes(product.with_columns(*span), chosen.splits) for span, chosen in parts.items())
+    if not _scratch_allows(product, sums_bytes + sum(map(repacked_bytes, misaligned.values()))):
         _plan_fma(plan, product, traits, "aligned copies of the operands would take too much scratch memory")
         return
     operands |= {name: repack(plan, matrix, traits) for name, matrix in misaligned.items()}
     aligned = replace(product, lhs=operands["lhs"], rhs=operands["rhs"])
-    _multiply(plan, aligned, chosen, traits, steps.wgmma_step if has_tma else steps.mma_step)
+    for span, chosen in parts.items():
+        _multiply(plan, aligned.with_columns(*span), chosen, traits, steps.wgmma_step if has_tma else steps.mma_step)
+
+
+def _suits(tile: Tile, product: Product, traits: Traits) -> bool:
+    """An operand that is not K-major comes in boxes 64 wide, and shared memory must hold two stages, or three."""
+    has_whole_boxes = (product.lhs_k_major or not tile.rows % 64) and (product.rhs_k_major or not tile.columns % 64)
+    ring_bytes = (2 if traits.arch < 80 else 3) * 128 * (tile.rows + tile.columns)
+    if not has_whole_boxes or ring_bytes > traits.shared_bytes:
+        return False
+    if tile.blocks > 1:  # such blocks may crowd onto one SM, which is harmless only while memory bounds them
+        return product.rows <= tile.rows
+    return tile.rows <= 32 or product.rows > 32 or not product.lhs_k_major
+
+
+def _cut_columns(product: Product, tiles: list[Tile], traits: Traits) -> dict[tuple[int, int], Tiling]:
+    """A tiling for each span of columns. What would make a last, nearly empty wave gets a launch of its own."""
+    largest, columns = tiles[0], product.columns
+    tiles_in_column = product.batches * cdiv(product.rows, largest.rows)
+    whole_waves = tiles_in_column * cdiv(columns, largest.columns) // traits.sm_count
+    cut = whole_waves * traits.sm_count // tiles_in_column * largest.columns
+    options = [[(0, columns)], [(0, cut), (cut, columns)]] if 0 < cut < columns else [[(0, columns)]]
+    plans = [{span: choose_tiling(product.with_columns(*span), tiles, traits) for span in spans} for spans in options]
+    return min(plans, key=lambda parts: _cost(product, parts, traits))
+
+
+def _cost(product: Product, parts: dict[tuple[int, int], Tiling], traits: Traits) -> float:
+    total = sum(tiling.nanoseconds(product.with_columns(*span), chosen, traits) for span, chosen in parts.items())
+    return total * _SECOND_LAUNCH_MARGIN ** (len(parts) - 1)
 
 
 def _plan_f32(plan: Plan, product: Product, traits: Traits) -> None:
@@ -75,7 +123,7 @@ def _plan_f32(plan: Plan, product: Product, traits: Traits) -> None:
     if not (
         product.reduction >= _MIN_PLANE_REDUCTION
         and all(map(is_within_tma_limits, (product.lhs, product.rhs)))
-        and _scratch_allows(product, on_planes, planes_bytes(product))
+        and _scratch_allows(product, planes_bytes(product) + partial_bytes(product, on_planes.splits))
         and _planes_pay(product, on_planes, traits)
     ):
         _plan_fma(plan, product, traits, "cutting the operands for the tensor cores would not pay")
@@ -90,23 +138,20 @@ def _plan_f32(plan: Plan, product: Product, traits: Traits) -> None:
 
 
 def _planes_pay(product: Product, on_planes: Tiling, traits: Traits) -> bool:
-    cutting = 8000 + planes_bytes(product) * 5 / 3 / (20 * traits.sm_count)
+    # Two launches that read f32 and write the planes, and the launch that stands by.
+    cutting = 4 * tiling.LAUNCH_NANOSECONDS + tiling.streaming_nanoseconds(planes_bytes(product) * 5 / 3, traits)
     direct = choose_tiling(product, tiling.FMA_TILES, traits)
     return cutting + tiling.nanoseconds(product, on_planes, traits) < tiling.nanoseconds(product, direct, traits)
 
 
 def _plan_fma(plan: Plan, product: Product, traits: Traits, why: str) -> None:
-    tiles: Iterable[Tile] = tiling.FMA_TILES
-    if product.lhs.dtype == "f64":  # the others would not fit in registers, or keep their threads busy copying
-        tiles = tiling.FMA_TILES[1:2]
+    tiles = tiling.FMA_F64_TILES if product.lhs.dtype == "f64" else tiling.FMA_TILES
     _multiply(plan, product, choose_tiling(product, tiles, traits), traits, partial(steps.fma_step, why=why))
 
 
-def _scratch_allows(product: Product, chosen: Tiling, nbytes: int) -> bool:
-    layouts = (product.out.layout, product.lhs.layout, product.rhs.layout)
-    operand_bytes = sum(min(layout.size, layout.span) * layout.itemsize for layout in layouts)
+def _scratch_allows(product: Product, nbytes: int) -> bool:
     alignment_and_flags = 2**16
-    return nbytes + partial_bytes(product, chosen.splits) + alignment_and_flags <= operand_bytes + SPARE_SCRATCH_BYTES
+    return nbytes + alignment_and_flags <= product.nbytes + SPARE_SCRATCH_BYTES
 
 
 def _multiply(plan: Plan, product: Product, chosen: Tiling, traits: Traits, *makers: StepMaker) -> None:

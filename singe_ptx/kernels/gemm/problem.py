@@ -44,6 +44,25 @@ class Product:
     def rhs_k_major(self) -> int:
         return int(self.rhs.transposed)
 
+    @property
+    def nbytes(self) -> int:
+        """Of the three arrays, with a broadcast element counted once."""
+        layouts = (self.out.layout, self.lhs.layout, self.rhs.layout)
+        return sum(min(layout.size, layout.span) * layout.itemsize for layout in layouts)
+
+    def with_columns(self, start: int, stop: int) -> "Product":
+        """`start` is a multiple of 16, so that it keeps each array's alignment."""
+        return replace(
+            self, out=_sliced(self.out, 2, start, stop), rhs=_sliced(self.rhs, 2 - self.rhs_k_major, start, stop)
+        )
+
+
+def _sliced(matrix: Stored, axis: int, start: int, stop: int) -> Stored:
+    layout = matrix.layout
+    shape = (*layout.shape[:axis], stop - start, *layout.shape[axis + 1 :])
+    offset = matrix.offset + start * layout.strides[axis] * layout.itemsize
+    return replace(matrix, layout=layout._replace(shape=shape), offset=offset)
+
 
 _PLAIN = [
     Listed("out", ("rows", "columns"), ("output_row_stride",)),
@@ -128,10 +147,11 @@ def _batches_in_output_len(call: Call) -> int:
 
 
 def _product(call: Call, inferred: Inferred) -> Product:
-    product = Product(*(_as_batch(inferred.arrays[name]) for name in ("out", "lhs", "rhs")))
-    tiles = product.batches * cdiv(product.rows, 16) * cdiv(product.columns, 64)
+    out, lhs, rhs = (_as_batch(inferred.arrays[name]) for name in ("out", "lhs", "rhs"))
+    product = Product(out, lhs, rhs)
+    tiles = product.batches * cdiv(product.rows, 16) * cdiv(product.columns, 16)
     if tiles and max(tiles, *inferred.sizes.values()) > _MAX_COUNT:
-        call.refuse("out", "sizes below 2**31, and fewer than 2**31 tiles of 16 x 64", inferred.sizes)
+        call.refuse("out", "sizes below 2**31, and fewer than 2**31 tiles of 16 x 16", inferred.sizes)
     return product
 
 

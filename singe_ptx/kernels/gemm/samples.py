@@ -1,25 +1,28 @@
 """Calls that between them reach every value of every constant that the dense planner can choose."""
 
 from collections.abc import Iterator
-from itertools import cycle
 from typing import Any
 
 from ...arguments.layout import Layout
 from ..signature import Array, Scalar
 
-# (rows, columns, reduction): one for each tile, then a split reduction, odd sizes, one row and an empty sum.
-_SIZES = [
-    (4096, 4096, 4096),
-    (1024, 1024, 1024),
-    (2048, 1024, 1024),
-    (16, 14336, 4096),
-    (16, 8192, 256),
-    (32, 32768, 1024),
-    (128, 4096, 14336),
-    (2048, 1536, 2048),
-    (333, 333, 333),
-    (1, 4096, 4096),
-    (64, 64, 0),
+# (rows, columns, reduction), and the operands that are transposed if the kernel has flags for that.
+_CASES = [
+    ((4096, 4096, 4096), ()),
+    ((4096, 4096, 512), ("rhs",)),
+    ((3000, 3584, 2048), ("rhs",)),
+    ((256, 11008, 4096), ("lhs", "rhs")),
+    ((2048, 2560, 768), ("rhs",)),
+    ((1024, 1024, 1024), ()),
+    ((512, 4096, 4096), ("lhs",)),
+    ((16, 14336, 4096), ()),
+    ((16, 14336, 4096), ("rhs",)),
+    ((8, 28672, 1024), ("rhs",)),
+    ((32, 2048, 8192), ("rhs",)),
+    ((8192, 64, 512), ()),
+    ((333, 333, 333), ()),
+    ((1, 4096, 4096), ("rhs",)),
+    ((64, 64, 0), ()),
 ]
 
 
@@ -28,9 +31,10 @@ def product_samples(
 ) -> Iterator[dict[str, Any]]:
     """`transposed` names the operands that the kernel stores transposed, or is None if it has flags for that."""
     dtypes = {array.name: array.dtypes[0] for array in parameters if isinstance(array, Array)}
-    choices = [(), ("rhs",), ("lhs", "rhs"), ("rhs",)] if transposed is None else [transposed]
     batch = (1,) * is_batched
-    for (m, n, k), flipped in zip(_SIZES, cycle(choices), strict=False):
+    # A compact kernel has the variants of the one with flags.
+    for (m, n, k), flags in _CASES if transposed is None else _CASES[:1]:
+        flipped = flags if transposed is None else transposed
         sample: dict[str, Any] = {"out": Layout.compact(dtypes["out"], *batch, m, n)}
         for name, shape in (("lhs", (m, k)), ("rhs", (k, n))):
             sample[name] = Layout.compact(dtypes[name], *batch, *(shape[::-1] if name in flipped else shape))

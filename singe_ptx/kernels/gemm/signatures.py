@@ -10,6 +10,8 @@ from .plan import plan_product
 from .problem import Product, describe_batched, describe_compact, describe_matvec, describe_plain
 from .samples import matvec_samples, product_samples
 
+Parameters = tuple[Array | Scalar, ...]
+
 _TYPES = {"f32": ("f32", "f32"), "f64": ("f64", "f64"), "f16_f32": ("f16", "f32"), "bf16_f32": ("bf16", "f32")}
 _SIZES = ("rows", "columns", "reduction")
 _FLAGS = ("transpose_lhs", "transpose_rhs")
@@ -28,18 +30,18 @@ _COMPACT = {
 }
 
 
-def _integers(*names: str) -> tuple[Scalar, ...]:
+def _integers(*names: str) -> Parameters:
     return tuple(Scalar(name, "i32") for name in names)
 
 
-def _arrays(dtype: str, out_dtype: str, role: Literal["out", "inout"] = "out") -> tuple[Array, ...]:
+def _arrays(dtype: str, out_dtype: str, role: Literal["out", "inout"] = "out") -> Parameters:
     return Array("out", (out_dtype,), role), Array("lhs", (dtype,)), Array("rhs", (dtype,))
 
 
 def _kernel(
     name: str,
     summary: str,
-    parameters: tuple[Array | Scalar, ...],
+    parameters: Parameters,
     describe: Callable[[Call], Product],
     transposed: tuple[str, ...] | None = None,
 ) -> Kernel:
@@ -48,25 +50,34 @@ def _kernel(
 
 
 def _plain(suffix: str) -> Kernel:
-    parameters = (*_arrays(*_TYPES[suffix]), *_integers(*_PLAIN, "output_len"))
+    parameters: Parameters = (*_arrays(*_TYPES[suffix]), *_integers(*_PLAIN, "output_len"))
     return _kernel(f"matmul_{suffix}", f"out[rows, columns] = {_FORMULA}", parameters, describe_plain)
 
 
 def _scaled(suffix: str) -> Kernel:
     dtype, out_dtype = _TYPES[suffix]
     factors = Scalar("alpha", out_dtype, 1.0), Scalar("beta", out_dtype, 0.0)
-    parameters = (*_arrays(dtype, out_dtype, "inout"), *_integers(*_PLAIN), *factors, *_integers("output_len"))
+    parameters: Parameters = (
+        *_arrays(dtype, out_dtype, "inout"),
+        *_integers(*_PLAIN),
+        *factors,
+        *_integers("output_len"),
+    )
     summary = f"out[rows, columns] = alpha * {_FORMULA} + beta * out"
     return _kernel(f"matmul_alpha_beta_{suffix}", summary, parameters, partial(describe_plain, is_scaled=True))
 
 
 def _batched(suffix: str) -> Kernel:
-    parameters = (*_arrays(*_TYPES[suffix]), *_integers(*_BATCHED, "output_len"))
+    parameters: Parameters = (*_arrays(*_TYPES[suffix]), *_integers(*_BATCHED, "output_len"))
     return _kernel(f"bmm_{suffix}", f"for each batch, out[rows, columns] = {_FORMULA}", parameters, describe_batched)
 
 
 def _masked(dtype: str) -> Kernel:
-    parameters = (*_arrays(dtype, dtype, "inout"), Array("masked_rows", ("i32",)), *_integers(*_BATCHED, "output_len"))
+    parameters: Parameters = (
+        *_arrays(dtype, dtype, "inout"),
+        Array("masked_rows", ("i32",)),
+        *_integers(*_BATCHED, "output_len"),
+    )
     summary = f"for each batch b, the first masked_rows[b] rows of out[rows, columns] = {_FORMULA}"
     return _kernel(f"masked_bmm_{dtype}", summary, parameters, describe_batched)
 

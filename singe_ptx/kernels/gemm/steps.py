@@ -12,11 +12,12 @@ from .tma import is_within_tma_limits, tensor_map
 _STAGING_BYTES = 4096  # for each 16 rows of a tile; as in ptx/gemm/parts/staging.ptx
 _BARRIER_BYTES = 16
 _HOPPER_SM_SHARED_BYTES = 228 * 1024
+_RESERVED_BYTES = 1024  # by the system, for each block
 _BAND_ROWS = 2048
 _MAX_STAGES = 10
-_KS = 4
-_MATVEC = {"ROWS": 1, "UNROLL": 4, "PREFETCH": 1}
-_FORCE_STORE = ""
+_PIPELINE_DEPTH = 16  # of the reduction, in a stage of f32 or f64
+_MATVEC_WARPS = 4
+FEW_ROWS = 16  # and the columns that a block of that kernel makes
 
 
 def _array(role: str, matrix: Stored) -> dict[str, Argument]:
@@ -29,6 +30,10 @@ def _factors(product: Product) -> dict[str, Argument]:
 
 def _output(product: Product) -> dict[str, Argument]:
     return {**_array("out", product.out), **(_factors(product) if product.out.layout.itemsize > 2 else {})}
+
+
+def _operands(product: Product) -> dict[str, Argument]:
+    return {**_array("lhs", product.lhs), **_array("rhs", product.rhs), **_output(product)}
 
 
 def _extent(product: Product) -> dict[str, Argument]:
@@ -74,22 +79,20 @@ def wgmma_step(
     tile, out, store = tiling.tile, product.out, _wgmma_store(product)
     lhs, rhs = planes[:2] if planes else (product.lhs, product.rhs)
     arguments = {**_work(product, tiling), "pieces": tiling.pieces(product)}
-    width = tile.columns
-    # TMA is slow to fill rows that lie outside a matrix, so a box is no higher than one whose rows need no zeros.
+    # TMA is slow to fill whole rows with zeros, so a K-major box is no higher than its matrix.
     height = min(tile.rows, product.rows) if product.lhs_k_major else tile.rows
-    loaded_width = min(width, product.columns) if product.rhs_k_major and tile.cluster == 1 else width
+    width = min(tile.columns, product.columns) if product.rhs_k_major and tile.cluster == 1 else tile.columns
     arguments["lhs_map"] = tensor_map(lhs, (64, height if product.lhs_k_major else 64))
-    arguments["rhs_map"] = tensor_map(rhs, (64, (loaded_width if product.rhs_k_major else 64) // tile.cluster))
-    arguments["loaded_bytes"] = (PLANES if planes else 1) * 128 * (height + loaded_width)
+    arguments["rhs_map"] = tensor_map(rhs, (64, (width if product.rhs_k_major else 64) // tile.cluster))
+    arguments["loaded_bytes"] = (PLANES if planes else 1) * 128 * (height + width)
     arguments |= {"out_map": tensor_map(out, (32, 16))} if store == "tma" else _output(product)
     if planes:
         arguments |= {"flags": planes[2].pointer, "flag_count": planes[2].words}
     consumers, plane_count = cdiv(tile.rows, 64), PLANES if planes else 1
-    stage_bytes = plane_count * 128 * (tile.rows + width) + _BARRIER_BYTES
-    staging_bytes = 0 if store == "direct" else tile.rows // 16 * _STAGING_BYTES
-    stages = tile.stages or min(
-        _MAX_STAGES, ((traits.shared_bytes if tile.blocks == 1 else 113 * 1024) - staging_bytes) // stage_bytes
-    )
+    stage_bytes = plane_count * 128 * (tile.rows + tile.columns) + _BARRIER_BYTES
+    staging_bytes = tile.rows // 16 * _STAGING_BYTES
+    room = _HOPPER_SM_SHARED_BYTES // tile.blocks - _RESERVED_BYTES
+    stages = min(_MAX_STAGES, (room - staging_bytes) // stage_bytes)
     variant = Variant.of(
         "gemm/dense_wgmma.ptx",
         traits,
@@ -104,9 +107,9 @@ def wgmma_step(
     )
     return Step(
         variant,
-        grid=tiling.tile.cluster * min(traits.sm_count // tiling.tile.cluster, tiling.pieces(product)),
+        grid=tile.cluster * min(max(1, traits.sm_count // tile.cluster), tiling.pieces(product)),
         block=128 + 128 * consumers,
-        shared_bytes=stages * stage_bytes + staging_bytes,
+        shared_bytes=stages * stage_bytes + (0 if store == "direct" else staging_bytes),
         arguments=arguments,
         why=_why("Hopper has wgmma and TMA", product, tiling),
     )
@@ -117,7 +120,7 @@ def _wgmma_store(product: Product) -> str:
     if not out.has_whole_chunks:
         return "elements"
     is_plain = out.dtype == "f32" and not (product.is_scaled or product.is_masked)
-    return _FORCE_STORE or ("tma" if is_plain and is_within_tma_limits(out) else "direct")
+    return "tma" if is_plain and is_within_tma_limits(out) else "direct"
 
 
 def _pipelined_step(
@@ -134,7 +137,7 @@ def _pipelined_step(
 ) -> Step:
     """Of a kernel built on ptx/gemm/parts/pipeline.ptx."""
     tile, (part_rows, part_columns) = tiling.tile, tiling.tile.part
-    stages = min(tile.stages or (3 if stage_bytes > 20_000 else 4), traits.shared_bytes // stage_bytes)
+    stages = min(3 if stage_bytes > 20_000 else 4, traits.shared_bytes // stage_bytes)
     stages = stages if traits.arch >= 80 else 2
     shape = {**_shape(product, tiling), "PART_M": part_rows, "PART_N": part_columns, "STAGES": stages}
     return Step(
@@ -142,13 +145,7 @@ def _pipelined_step(
         grid=tiling.pieces(product),
         block=threads_per_part * (tile.rows // part_rows) * (tile.columns // part_columns),
         shared_bytes=max(stages * stage_bytes, _spreading_bytes(tiling.pieces(product), traits)),
-        arguments={
-            **_array("lhs", product.lhs),
-            **_array("rhs", product.rhs),
-            **_work(product, tiling),
-            **_output(product),
-            **(extra or {}),
-        },
+        arguments={**_operands(product), **_work(product, tiling), **(extra or {})},
         why=_why(why, product, tiling),
     )
 
@@ -183,28 +180,26 @@ def mma_f64_step(product: Product, tiling: Tiling, traits: Traits) -> Step:
         tiling,
         traits,
         threads_per_part=32,
-        stage_bytes=(tiling.tile.depth + 4) * 8 * (tiling.tile.rows + tiling.tile.columns),
+        stage_bytes=(_PIPELINE_DEPTH + 4) * 8 * (tiling.tile.rows + tiling.tile.columns),
         why=f"sm_{traits.arch} has mma.sync for f64",
         UNIT=2 if product.lhs.has_whole_chunks and product.rhs.has_whole_chunks else 1,
-        DEPTH=tiling.tile.depth,
-        KS=_KS,
     )
 
 
 def fma_step(product: Product, tiling: Tiling, traits: Traits, why: str, flags: Flags | None = None) -> Step:
-    depth = tiling.tile.depth
     return _pipelined_step(
         "gemm/dense_fma.ptx",
         product,
         tiling,
         traits,
         threads_per_part=1,
-        stage_bytes=depth * max(product.lhs.layout.itemsize, 4) * (tiling.tile.rows + tiling.tile.columns + 8),
+        stage_bytes=_PIPELINE_DEPTH
+        * max(product.lhs.layout.itemsize, 4)
+        * (tiling.tile.rows + tiling.tile.columns + 8),
         why=why,
         extra={"flags": flags.pointer if flags else 0, "flag_count": flags.words if flags else 0},
         T=product.lhs.dtype,
         OUT=product.out.dtype,
-        DEPTH=depth,
         RHS_UNIT=4 if product.rhs.dtype == "f32" and not product.rhs_k_major and product.rhs.has_whole_chunks else 1,
     )
 
@@ -228,11 +223,29 @@ def sum_step(product: Product, partial: Stored, splits: int, traits: Traits) -> 
     )
 
 
+def few_rows_step(product: Product, traits: Traits) -> Step:
+    tiles = cdiv(product.columns, FEW_ROWS)
+    blocks = tiles * product.batches
+    warps = 4 if product.reduction <= 1024 and blocks > 4 * traits.sm_count else 8
+    return Step(
+        Variant.of("gemm/few_rows.ptx", traits, T=product.lhs.dtype, OUT=product.out.dtype, WARPS=warps),
+        grid=blocks,
+        block=32 * warps,
+        arguments={
+            **_operands(product),
+            **_extent(product),
+            "reduction": product.reduction,
+            "slab_tiles": divisor(tiles),
+        },
+        why="a few rows times weights stored [columns, reduction] are bound by reading them",
+    )
+
+
 def matvec_step(product: Product, traits: Traits) -> Step:
     return Step(
-        Variant.of("gemm/matvec.ptx", traits, T=product.lhs.dtype, **_MATVEC),
-        grid=cdiv(product.columns, 4 * _MATVEC["ROWS"]),
-        block=128,
+        Variant.of("gemm/matvec.ptx", traits, T=product.lhs.dtype),
+        grid=cdiv(product.columns, _MATVEC_WARPS),
+        block=32 * _MATVEC_WARPS,
         arguments={
             **{name: getattr(product, name).pointer for name in ("out", "lhs", "rhs")},
             **_factors(product),

@@ -1,4 +1,7 @@
-"""The tiles that each kernel offers, and the cost rule that picks one and a split of the reduction."""
+"""The tiles that each kernel offers, and the cost rule that picks one and a split of the reduction.
+
+The times are fitted to an H100. On other GPUs only their proportions matter.
+"""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -11,12 +14,10 @@ from .problem import Product
 class Tile(NamedTuple):
     rows: int
     columns: int
-    nanoseconds: float  # that an SM of an H100 takes over 64 of the reduction
+    nanoseconds: float  # that an SM takes over 64 of the reduction
     part: tuple[int, int] = (0, 0)  # of a warp, or with multiply-adds of a thread
     cluster: int = 1  # blocks, one above the other, that share the loads of rhs
-    blocks: int = 1  # that an SM holds at once
-    depth: int = 16
-    stages: int = 0
+    blocks: int = 1  # that an SM holds: with 2, the next launch sets up while this one runs
 
 
 class Tiling(NamedTuple):
@@ -34,26 +35,48 @@ class Tiling(NamedTuple):
 
 
 WGMMA_TILES = [
-    Tile(128, 256, 640, cluster=2),
-    Tile(128, 256, 700),
-    Tile(128, 192, 500, cluster=2),
-    Tile(128, 128, 360, cluster=2),
-    Tile(128, 128, 365),
-    Tile(64, 128, 260, cluster=2),
-    Tile(64, 128, 300),
-    Tile(64, 64, 200),
-    Tile(16, 128, 230),
-    Tile(16, 64, 130),
+    Tile(128, 256, 580),
+    Tile(128, 256, 630, cluster=2),
+    Tile(128, 224, 510),
+    Tile(128, 192, 440),
+    Tile(128, 160, 370),
+    Tile(128, 128, 290),
+    Tile(128, 128, 330, cluster=2),
+    Tile(128, 64, 180),
+    Tile(64, 256, 290),
+    Tile(64, 192, 215),
+    Tile(64, 128, 170),
+    Tile(64, 64, 100),
+    Tile(32, 128, 145, blocks=2),
+    Tile(32, 64, 95),
 ]
-PLANE_TILES = [Tile(128, 128, 2000, cluster=2), Tile(128, 128, 2200)]
-MMA_TILES = [Tile(128, 128, 600, (64, 64)), Tile(64, 64, 250, (32, 32)), Tile(16, 128, 250, (16, 32))]
-MMA_F64_TILES = [Tile(128, 128, 5000, (64, 32)), Tile(64, 64, 1500, (32, 32)), Tile(32, 64, 900, (32, 16))]
-FMA_TILES = [Tile(64, 128, 3000, (8, 8)), Tile(64, 64, 2000, (4, 4)), Tile(16, 128, 1100, (4, 4))]
+PLANE_TILES = [Tile(128, 128, 1950)]
+MMA_TILES = [
+    Tile(128, 256, 1140, (64, 64)),
+    Tile(128, 128, 610, (64, 64)),
+    Tile(64, 64, 240, (32, 32)),
+    Tile(16, 128, 200, (16, 32)),
+]
+MMA_F64_TILES = [Tile(128, 128, 4600, (32, 64)), Tile(64, 64, 1400, (32, 32)), Tile(32, 64, 850, (32, 16))]
+FMA_TILES = [
+    Tile(64, 128, 3300, (8, 8)),
+    Tile(128, 64, 3400, (8, 8)),
+    Tile(32, 128, 1850, (4, 8)),
+    Tile(16, 128, 1400, (4, 4)),
+]
+FMA_F64_TILES = [Tile(64, 64, 4000, (4, 4))]
 
-_MEMORY_BYTES_PER_NANOSECOND = 22  # for each SM
-_TILE_NANOSECONDS = 300
-_STORE_BYTES_PER_NANOSECOND = 25
-_LAUNCH_NANOSECONDS = 2500
+# Bytes in a nanosecond, for each SM.
+_MEMORY_RATE = 22
+_CACHE_RATE = 90
+_STORE_RATE = 65
+_SUM_RATE = 16
+
+LAUNCH_NANOSECONDS = 1800
+_SUM_NANOSECONDS = 1200
+_TILE_NANOSECONDS = 370
+_CLUSTER_NANOSECONDS = 800
+
 _MAX_PARTIAL_BYTES = 32 * 2**20
 _SPLITS = (1, 2, 3, 4, 5, 6, 8, 11, 16, 22, 32, 44, 64, 128)
 
@@ -73,17 +96,32 @@ def tiling_of(product: Product, tile: Tile, splits: int) -> Tiling:
 
 
 def choose_tiling(product: Product, tiles: Iterable[Tile], traits: Traits) -> Tiling:
-    splits = [count for count in _SPLITS if partial_bytes(product, count) <= _MAX_PARTIAL_BYTES]
+    splits = [
+        count
+        for count in _SPLITS
+        if count == 1 or (64 * count <= product.reduction and partial_bytes(product, count) <= _MAX_PARTIAL_BYTES)
+    ]
     tilings = (tiling_of(product, tile, count) for tile in tiles for count in splits)
     return min(tilings, key=lambda tiling: nanoseconds(product, tiling, traits))
 
 
+def streaming_nanoseconds(nbytes: float, traits: Traits) -> float:
+    return nbytes / (_MEMORY_RATE * traits.sm_count)
+
+
 def nanoseconds(product: Product, tiling: Tiling, traits: Traits) -> float:
-    tile = tiling.tile
-    waves = cdiv(tiling.pieces(product), traits.sm_count // tile.cluster)
-    multiplying = waves * (tiling.split_length / 64 * tile.nanoseconds + _TILE_NANOSECONDS)
-    input_bytes = (product.lhs.layout.size + product.rhs.layout.size) * product.lhs.layout.itemsize
-    bandwidth = _MEMORY_BYTES_PER_NANOSECOND * traits.sm_count
-    storing = 4 * min(tile.rows, product.rows) * tile.columns / _STORE_BYTES_PER_NANOSECOND
-    summing = _LAUNCH_NANOSECONDS + partial_bytes(product, tiling.splits) / bandwidth if tiling.splits > 1 else 0
-    return max(multiplying, input_bytes / bandwidth) + multiplying / 20 + storing + summing
+    tile, pieces, itemsize = tiling.tile, tiling.pieces(product), product.lhs.layout.itemsize
+    rows, columns = min(tile.rows, product.rows), min(tile.columns, product.columns)
+    waves = cdiv(pieces, max(1, traits.sm_count // tile.cluster))
+    overhead = _TILE_NANOSECONDS + _CLUSTER_NANOSECONDS * (tile.cluster - 1)
+    multiplying = waves * (tiling.split_length / 64 * tile.nanoseconds + overhead)
+    streaming = streaming_nanoseconds(product.nbytes, traits)
+    loading = (
+        pieces * tiling.split_length * (rows * tile.cluster + columns) * itemsize / (_CACHE_RATE * traits.sm_count)
+    )
+    # The three overlap, but not perfectly.
+    total = LAUNCH_NANOSECONDS + (multiplying**4 + streaming**4 + loading**4) ** 0.25
+    total += rows * columns * max(itemsize, 4) / _STORE_RATE
+    if tiling.splits > 1:
+        total += _SUM_NANOSECONDS + partial_bytes(product, tiling.splits) / (_SUM_RATE * traits.sm_count)
+    return float(total)

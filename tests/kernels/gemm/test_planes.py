@@ -18,16 +18,16 @@ def planes_always_pay(cut, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("name", "layout", "n", "tile", "splits"),
+    ("name", "layout", "n", "splits"),
     [
-        ("matmul_f32", (0, 0), 328, 0, 1),
-        ("matmul_alpha_beta_f32", (0, 1), 133, 1, 1),
-        ("bmm_f32", (1, 0), 72, 0, 2),
-        ("masked_bmm_f32", (1, 1), 72, 0, 1),
+        ("matmul_f32", (0, 0), 328, 1),
+        ("matmul_alpha_beta_f32", (0, 1), 133, 1),
+        ("bmm_f32", (1, 0), 72, 2),
+        ("masked_bmm_f32", (1, 1), 72, 1),
     ],
 )
-def test_each_layout_and_epilogue(device, cut, name, layout, n, tile, splits):
-    cut(tiling.PLANE_TILES[tile], splits)
+def test_each_layout_and_epilogue(device, cut, name, layout, n, splits):
+    cut(tiling.PLANE_TILES[0], splits)
     assert "dense_wgmma_bf16x3" in check(device, name, 131, n, 261, layout)
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from singe_ptx.kernels.gemm import plan as planner
 from singe_ptx.kernels.gemm import tiling
 from tests.kernels.gemm.products import check
 
@@ -9,16 +10,17 @@ LAYOUTS = [(0, 0), (0, 1), (1, 0), (1, 1)]
 
 
 def with_layouts(tiles):
-    """The first tile in every layout, and the others in two that differ on both sides."""
+    """The first tile in every layout, and the others in one or two. A side that is no multiple of 64 is K-major."""
     return [
         pytest.param(tile, layout, id=f"{tile.rows}x{tile.columns}-{tile.cluster}-{layout[0]}{layout[1]}")
         for i, tile in enumerate(tiles)
-        for layout in (LAYOUTS if not i else LAYOUTS[:2] if tile.rows < 64 else [(0, i % 2), (1, 1 - i % 2)])
+        for layout in (LAYOUTS if not i else [(0, i % 2), (1, 1 - i % 2)] if tile.cluster > 1 else [LAYOUTS[i % 4]])
+        for layout in [(int(layout[0] and tile.rows >= 64), int(layout[1] or tile.columns % 64 > 0))]
     ]
 
 
 def sides(tile):
-    return tile.rows + 8, tile.columns + 40
+    return tile.rows - 3 if tile.blocks > 1 else tile.rows + 8, tile.columns + 40
 
 
 @pytest.mark.tiers(90)
@@ -42,12 +44,12 @@ def test_wgmma(device, cut, tile, layout):
     ],
 )
 def test_wgmma_stores_held_results_during_the_next_tile(device, cut, name, n, store, k):
-    cut(tiling.WGMMA_TILES[0])
+    cut(tiling.WGMMA_TILES[1])
     assert f"STORE={store}" in check(device, name, 200, n, k, (0, 1))
 
 
 @pytest.mark.tiers(75, 80)
-@pytest.mark.parametrize(("tile", "layout"), with_layouts(tiling.MMA_TILES))
+@pytest.mark.parametrize(("tile", "layout"), with_layouts([*tiling.MMA_TILES[1:], tiling.MMA_TILES[0]]))
 def test_mma(device, cut, tile, layout):
     cut(tile)
     name = "matmul_f16_f32" if device.traits.arch == 75 else "matmul_bf16_f32"
@@ -60,6 +62,13 @@ def test_mma_f64(device, cut, tile, layout):
     cut(tile)
     plan = check(device, "matmul_f64", tile.rows + 5, tile.columns + 35, 75, layout, offset=1)
     assert f"dense_mma_f64_{tile.rows}x{tile.columns}" in plan
+
+
+@pytest.mark.tiers(89, 90)
+@pytest.mark.parametrize("layout", [(0, 0), (1, 1)])
+def test_mma_f64_on_whole_chunks(device, cut, layout):
+    cut(tiling.MMA_F64_TILES[0])
+    assert "UNIT=2" in check(device, "matmul_f64", 70, 134, 70, layout)
 
 
 @pytest.mark.tiers(75, 80)
@@ -76,4 +85,35 @@ def test_fma(device, cut, tile, layout):
 @pytest.mark.parametrize(("n", "splits"), [(72, 2), (53, 11)])
 def test_a_split_reduction(device, cut, name, n, splits):
     cut(None, splits)
-    assert "sum_splits" in check(device, name, 9, n, 64 * splits - 24, (0, 1))
+    assert "sum_splits" in check(device, name, 19, n, 64 * splits - 24, (0, 1))
+
+
+@pytest.mark.tiers(90)
+@pytest.mark.parametrize(("tile", "m"), [(0, 129), (0, 200), (1, 100), (7, 137), (11, 70), (13, 45)])
+def test_wgmma_backs_away_from_the_bottom_edge(device, cut, tile, m):
+    cut(tiling.WGMMA_TILES[tile])
+    check(device, "matmul_f16_f32", m, 72, 72, (0, 1))
+
+
+@pytest.mark.tiers(80, 90)
+@pytest.mark.parametrize(
+    ("name", "m", "n", "k", "warps"),
+    [
+        ("matmul_alpha_beta_bf16_f32", 16, 45, 1096, 8),
+        ("bmm_f16_f32", 3, 141, 520, 4),
+        ("masked_bmm_f16", 11, 24, 512, 8),
+        ("masked_bmm_bf16", 1, 24, 512, 8),
+    ],
+)
+def test_few_rows(device, name, m, n, k, warps):
+    plan = check(device, name, m, n * (device.traits.sm_count // 4), k, (0, 1), pad=8)
+    assert "few_rows" in plan
+    assert f"WARPS={warps}" in plan
+
+
+@pytest.mark.tiers(80, 90)
+@pytest.mark.parametrize("transpose_rhs", [0, 1])
+def test_the_last_columns_in_a_launch_of_their_own(device, monkeypatch, transpose_rhs):
+    monkeypatch.setattr(planner, "_SECOND_LAUNCH_MARGIN", 0)
+    n = 256 * device.traits.sm_count + 3
+    assert check(device, "matmul_alpha_beta_f16_f32", 35, n, 21, (0, transpose_rhs)).count("ptx/gemm/dense_") == 2
