@@ -14,6 +14,7 @@ from .faults import Fault
 if TYPE_CHECKING:
     from .batch import Batch
 
+_SEVERAL_LANES = 32
 _UNORDERED = {
     Actor.THREAD: "by another thread, with no barrier between",
     Actor.COPY: "by a cp.async that is not known to be complete: a wait, or a barrier after it, is missing",
@@ -92,7 +93,14 @@ class Races:
             self._visits[kind] = np.zeros((len(self._stamp), columns), np.int32)
         warps = lanes >> 5
         places = granules * columns + self._clocks.member[warps] // kind.share
-        self._visits[kind].reshape(-1)[places] = self._clocks.now[kind.actor][warps] + (lanes & 31)
+        visits, now = self._visits[kind].reshape(-1), self._clocks.now[kind.actor][warps]
+        stamps, earlier = now + (lanes & 31), visits.take(places)
+        visits[places] = stamps
+        if kind.actor == Actor.THREAD:
+            # Another lane of the warp has been here too, now or since the warp's last barrier.
+            is_unordered = earlier > self._clocks.known[warps, self._clocks.member[warps]]
+            shared = (visits.take(places) != stamps) | (is_unordered & (earlier % EPOCH != lanes & 31))
+            visits[places[shared]] = np.broadcast_to(now + _SEVERAL_LANES, shared.shape)[shared]
         self._reader_pc[granules] = self._batch.pc
 
     def _check_writer(self, lanes: np.ndarray, granules: np.ndarray, verb: str) -> None:

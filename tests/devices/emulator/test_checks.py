@@ -57,6 +57,10 @@ CASES = {
         "bar.sync 0;",
         "is written here, and was read by another",
     ),
+    "after a read by all": (
+        "and.b32 %r4, %r1, -128; ld.shared.u32 %r5, [%r4]; setp.eq.u32 %p1, %thread, 31; ?\n@%p1 st.shared.u32 [%r4], 1; HERE",
+        *("", "bar.warp.sync -1;", "was read by another"),
+    ),
     "two writers at once": ("st.shared.u32 [tile], ?; HERE", "%thread", "7", "write different values"),
     "atomic and plain": (
         "red.shared.add.u32 [tile], 1; ?\nld.shared.u32 %r4, [tile]; HERE",
