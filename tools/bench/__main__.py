@@ -33,7 +33,9 @@ def _rows(table: str, patterns: list[str]) -> list[Row]:
 
 
 def _matches(patterns: list[str], family: str, name: str = "") -> bool:
-    return not patterns or any(pattern == family or pattern in name for pattern in patterns)
+    from .workloads import FAMILIES
+
+    return not patterns or any(pattern == family if pattern in FAMILIES else pattern in name for pattern in patterns)
 
 
 def main(arguments: list[str] | None = None) -> int:

@@ -6,8 +6,10 @@ from collections.abc import Iterator
 
 from ..workload import Workload
 
+FAMILIES = [module.name for module in pkgutil.iter_modules(__path__)]
+
 
 def by_family(table: str) -> Iterator[tuple[str, Workload]]:
-    for module in pkgutil.iter_modules(__path__):
-        for workload in getattr(importlib.import_module(f"{__name__}.{module.name}"), table, ()):
-            yield module.name, workload
+    for family in FAMILIES:
+        for workload in getattr(importlib.import_module(f"{__name__}.{family}"), table, ()):
+            yield family, workload
