@@ -11,7 +11,6 @@ from .tma import is_within_tma_limits, tensor_map
 
 _STAGING_BYTES = 4096  # for each 16 rows of a tile; as in ptx/gemm/parts/staging.ptx
 _BARRIER_BYTES = 16
-_HOPPER_SM_SHARED_BYTES = 228 * 1024
 _RESERVED_BYTES = 1024  # by the system, for each block
 _BAND_ROWS = 2048
 _MAX_STAGES = 10
@@ -91,7 +90,7 @@ def wgmma_step(
     consumers, plane_count = cdiv(tile.rows, 64), PLANES if planes else 1
     stage_bytes = plane_count * 128 * (tile.rows + tile.columns) + _BARRIER_BYTES
     staging_bytes = tile.rows // 16 * _STAGING_BYTES
-    room = _HOPPER_SM_SHARED_BYTES // tile.blocks - _RESERVED_BYTES
+    room = (traits.shared_bytes + _RESERVED_BYTES) // tile.blocks - _RESERVED_BYTES
     stages = min(_MAX_STAGES, (room - staging_bytes) // stage_bytes)
     variant = Variant.of(
         "gemm/dense_wgmma.ptx",
@@ -156,7 +155,7 @@ def _spreading_bytes(blocks: int, traits: Traits) -> int:
     A grid that starts while the previous kernel still runs would otherwise crowd onto the SMs that are free first.
     """
     share = cdiv(blocks, traits.sm_count)
-    return _HOPPER_SM_SHARED_BYTES // (share + 1) if traits.arch >= 90 else 0
+    return (traits.shared_bytes + _RESERVED_BYTES) // (share + 1) if traits.arch >= 90 else 0
 
 
 def mma_step(product: Product, tiling: Tiling, traits: Traits) -> Step:

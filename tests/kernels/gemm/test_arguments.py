@@ -9,6 +9,7 @@ from singe_ptx.devices.traits import ARCHITECTURES, Traits
 from singe_ptx.kernels import registry
 from singe_ptx.kernels.call import Call
 from singe_ptx.kernels.gemm.signatures import KERNELS
+from singe_ptx.kernels.variants import sample_steps
 
 
 def f32(*shape):
@@ -113,6 +114,12 @@ def test_scratch_is_at_most_the_operands_and_64_mib(arch, dtype, sizes):
     }
     scratch_bytes = plan("matmul_f32" if dtype == "f32" else "matmul_bf16_f32", arch, **arrays).scratch_bytes
     assert scratch_bytes <= sum(array.size * array.itemsize for array in arrays.values()) + 64 * 2**20
+
+
+@pytest.mark.parametrize("arch", ARCHITECTURES)
+@pytest.mark.parametrize("name", ["matmul_f16_f32", "matmul_f32", "matmul_f64"])
+def test_shared_memory_fits_each_architecture(name, arch):
+    assert max(step.shared_bytes for step in sample_steps(registry.find(name), arch)) <= Traits.of(arch, 1).shared_bytes
 
 
 def test_there_are_31_kernels():
