@@ -32,7 +32,7 @@ def _rows(table: str, patterns: list[str]) -> list[Row]:
     return rows
 
 
-def _matches(patterns: list[str], family: str, name: str = "") -> bool:
+def _matches(patterns: list[str], family: str, name: str) -> bool:
     from .workloads import FAMILIES
 
     return not patterns or any(pattern == family if pattern in FAMILIES else pattern in name for pattern in patterns)
@@ -55,7 +55,7 @@ def main(arguments: list[str] | None = None) -> int:
         "card": sp.get_device("cuda").name,
         "driver": f"CUDA {driver.version()}",
         "torch": sys.modules["torch"].__version__,
-        "host": host_costs() if _matches(options.patterns, "host") else {},
+        "host": host_costs() if not options.patterns or "host" in options.patterns else {},
         "workloads": _rows("WORKLOADS", options.patterns),
         "sweep": _rows("SWEEP", options.patterns) if options.sweep else [],
     }

@@ -12,6 +12,7 @@ from .workload import Case, Workload
 ROUNDS = 9
 _REPLAY_SECONDS = 2e-3  # a graph repeats its calls until it takes about this long
 _MAX_CALLS = 256
+_CACHE_MULTIPLE = 4  # with less, eviction hints could keep a useful part of the inputs in the L2
 
 Calls = Sequence[Callable[[], Any]]
 
@@ -30,7 +31,10 @@ def measure(workload: Workload) -> Result:
     _run_ours(first)
     first.check(first.peer())
     cache_bytes = torch.cuda.get_device_properties().L2_cache_size
-    cases = [first, *(workload.make() for _ in range(min(2 * cache_bytes // first.nbytes, _MAX_CALLS - 1)))]
+    cases = [
+        first,
+        *(workload.make() for _ in range(min(_CACHE_MULTIPLE * cache_bytes // first.nbytes, _MAX_CALLS - 1))),
+    ]
     seconds, peer_seconds = take_turns([partial(_run_ours, case) for case in cases], [case.peer for case in cases])
     score = first.nbytes / seconds / copy_bytes_per_second() if workload.against_copy else peer_seconds / seconds
     return Result(seconds, peer_seconds, score)
