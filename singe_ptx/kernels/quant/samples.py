@@ -64,7 +64,7 @@ def product_samples(format: str | None, many_tokens: bool) -> Iterator[Sample]:
         sample = product_sample(format, (64 if many_tokens else 1, 1024, 1024), *_F16)
         yield sample | {"minmax": sample["minmax"]._replace(misalignment=2)}
     if many_tokens and format:
-        for tokens in {"int8": (96, 192), "nf4": (160, 224)}[format]:
+        for tokens in {"int8": (96, 112, 192), "nf4": (160, 224)}[format]:
             yield product_sample(format, (tokens, 14336, 4096), *_F16)
 
 

@@ -20,7 +20,7 @@ _BARRIER_BYTES = 16 * _MAX_STAGES + 8
 _RESERVED_BYTES = 1024  # of shared memory, by the system, for each block
 _MIN_STAGES_WHEN_PAIRED = 4
 
-_TILE_TOKENS = (16, 32, 64, 96, 128, 160, 192, 224, 256)
+_TILE_TOKENS = (16, 32, 64, 96, 112, 128, 160, 192, 224, 256)
 _SPLITS = (1, 2, 4, 8)
 
 # Nanoseconds, fitted to an H200. A step is 64 rows by 16 of the reduction.
