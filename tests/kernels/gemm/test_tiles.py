@@ -75,7 +75,7 @@ def test_mma_f64_on_whole_chunks(device, cut, layout):
 @pytest.mark.parametrize(("tile", "layout"), with_layouts(tiling.FMA_TILES))
 def test_fma(device, cut, tile, layout):
     cut(tile)
-    plan = check(device, "matmul_f32", tile.rows + 5, tile.columns + 36, 75, layout, pad=layout[1])
+    plan = check(device, "matmul_f32", tile.rows + 5, tile.columns + 36 + layout[0], 75, layout, pad=layout[1])
     assert f"dense_fma_f32_f32_{tile.rows}x{tile.columns}" in plan
 
 
