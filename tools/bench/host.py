@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import cycle
 from pathlib import Path
@@ -23,24 +23,33 @@ import time
 started = time.perf_counter()
 import singe_ptx as sp
 imported = time.perf_counter()
-out, matrix = sp.zeros((256, 256), "float32"), sp.zeros((256, 256), "bfloat16")
-out.device.synchronize()
-ready = time.perf_counter()
-sp.Launcher("matmul_bf16_f32").run(out, matrix, matrix)
-out.device.synchronize()
-print(imported - started, time.perf_counter() - ready)
+out, matrix, rows = sp.zeros((256, 256), "float32"), sp.zeros((256, 256), "bfloat16"), sp.zeros((4096, 256), "bfloat16")
+experts, sizes = sp.zeros((8, 256, 256), "bfloat16"), sp.zeros(8, "int32")
+calls = {"matmul_bf16_f32": (out, matrix, matrix)}
+calls |= {"grouped_gemm_bf16": (sp.to_device(rows), rows, experts, sizes, sizes)}
+print(imported - started)
+for name, arguments in calls.items():
+    out.device.synchronize()
+    ready = time.perf_counter()
+    sp.Launcher(name).run(*arguments)
+    out.device.synchronize()
+    print(time.perf_counter() - ready)
 """
+_START_UP_NAMES = ("import singe_ptx", "first call of matmul_bf16_f32, cold", "then of grouped_gemm_bf16")
 
 
 def host_costs() -> dict[str, float]:
     """Median seconds of each."""
     calls = dict(_calls())
     rounds = [[_seconds(call) for call in calls.values()] for _ in range(_ROUNDS)]
-    costs = {name: statistics.median(times) for name, times in zip(calls, zip(*rounds, strict=True), strict=True)}
     with tempfile.TemporaryDirectory() as bytecode:
         _start_up(bytecode)  # compiles the Python, as an install does
-        imports, first_calls = zip(*(_start_up(bytecode) for _ in range(3)), strict=True)
-    return costs | {"import singe_ptx": statistics.median(imports), "first call, cold": statistics.median(first_calls)}
+        start_ups = [_start_up(bytecode) for _ in range(3)]
+    return _medians(calls, rounds) | _medians(_START_UP_NAMES, start_ups)
+
+
+def _medians(names: Iterable[str], rounds: list[list[float]]) -> dict[str, float]:
+    return {name: statistics.median(times) for name, times in zip(names, zip(*rounds, strict=True), strict=True)}
 
 
 def _seconds(call: Callable[[], Any]) -> float:
