@@ -1,7 +1,8 @@
 """Element types. Inside the package they go by the short names that the kernels use, such as "bf16"."""
 
 import importlib
-from functools import lru_cache
+from collections.abc import Iterator, Mapping
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -28,12 +29,23 @@ FLOAT = (*HALF, "f32")
 ANY = tuple(_TYPES)
 
 
-class _NumpyTypes(dict[str, np.dtype]):
-    """Filled on demand: ml_dtypes can take longer to import than all the rest, and tensors never need it."""
+class _NumpyTypes(Mapping[str, np.dtype]):
+    """Looked up on demand: ml_dtypes can take longer to import than all the rest, and tensors never need it."""
 
-    def __missing__(self, name: str) -> np.dtype:
-        module = importlib.import_module("ml_dtypes") if name in ("bf16", "f8e4m3", "f8e5m2") else np
-        return self.setdefault(name, np.dtype(getattr(module, LONG_NAMES[name])))
+    def __getitem__(self, name: str) -> np.dtype:
+        return _numpy_type(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_TYPES)
+
+    def __len__(self) -> int:
+        return len(_TYPES)
+
+
+@cache
+def _numpy_type(name: str) -> np.dtype:
+    module = importlib.import_module("ml_dtypes") if name in ("bf16", "f8e4m3", "f8e5m2") else np
+    return np.dtype(getattr(module, LONG_NAMES[name]))
 
 
 NUMPY = _NumpyTypes()
