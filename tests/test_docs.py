@@ -1,5 +1,6 @@
 """The code in the manual runs, and its links lead somewhere."""
 
+import json
 import re
 
 import jinja2
@@ -8,6 +9,7 @@ import pytest
 from singe_ptx.kernels import registry
 from singe_ptx.source import templates
 from tests.processes import ROOT
+from tools.bench.report import tables
 
 
 def blocks(page, language):
@@ -46,3 +48,8 @@ def test_links_lead_to_files():
         (page, link) for page in pages for link in re.findall(r"\]\(([\w./-]+\.\w+)(?:#[\w-]*)?\)", page.read_text())
     )
     assert not [(page.name, link) for page, link in links if not (page.parent / link).exists()]
+
+
+def test_the_performance_page_shows_the_recorded_run():
+    page, results = (ROOT / "docs/performance.md").read_text(), json.loads((ROOT / "docs/performance.json").read_text())
+    assert not [table for table in tables(results).split("\n\n") if table not in page]
