@@ -25,7 +25,7 @@ def apply(name, *operands):
 
 def ulp(values, dtype):
     info = ml_dtypes.finfo(dtype)
-    _, exponent = np.frexp(np.maximum(np.abs(values), float(info.smallest_normal)))
+    _, exponent = np.frexp(np.maximum(np.abs(np.nan_to_num(values)), float(info.smallest_normal)))
     return np.ldexp(float(info.eps), exponent - 1)
 
 

@@ -1,19 +1,8 @@
 """Softmax, the norms and top-k in float64, each along the last axis."""
 
-import ml_dtypes
 import numpy as np
 
-
-def ulp(exact, dtype):
-    """The spacing of `dtype` at each value."""
-    info = ml_dtypes.finfo(dtype)
-    magnitude = np.maximum(np.abs(np.nan_to_num(exact)), float(info.smallest_normal))
-    return np.ldexp(1.0, np.frexp(magnitude)[1] - 1 - info.nmant)
-
-
-def wide(array):
-    with np.errstate(invalid="ignore"):
-        return np.asarray(array).astype(np.float64)
+from .pointwise import wide
 
 
 def mean(x):

@@ -6,7 +6,7 @@ from ml_dtypes import bfloat16, finfo
 
 from tests.harness import assert_same_bits, assert_within, laid_out, poisoned, random, run
 from tests.reference import rows as reference
-from tests.reference.rows import ulp, wide
+from tests.reference.pointwise import ulp, wide
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # the references meet NaN and infinities
 

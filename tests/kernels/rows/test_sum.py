@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from ml_dtypes import bfloat16
 
 from tests.harness import assert_same_bits, assert_within, laid_out, poisoned, random, run
-from tests.reference.rows import ulp, wide
+from tests.reference.pointwise import ulp, wide
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # the references meet NaN and infinities
 

@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 from ml_dtypes import bfloat16
 
 from tests.harness import assert_within, laid_out, poisoned, random, run
-from tests.reference.rows import topk, ulp
+from tests.reference.pointwise import ulp
+from tests.reference.rows import topk
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # the reference meets NaN and infinities
 
