@@ -20,10 +20,12 @@ _ARCHITECTURES = {
 }
 ARCHITECTURES = tuple(_ARCHITECTURES)
 
+WARP = 32
 MAX_GRID = (2**31 - 1, 65535, 65535)
 MAX_BLOCK = (1024, 1024, 64)
 MAX_BLOCK_THREADS = 1024
 MAX_CLUSTER_BLOCKS = 8
+_RESERVED_BYTES = 1024  # of shared memory, by the system, for each block
 
 Sides = tuple[int, int, int]
 
@@ -53,6 +55,18 @@ class Traits:
     def tier(self) -> int:
         """The newest instruction set that kernels may use; templates see it as ARCH."""
         return max(tier for tier in TIERS if tier <= self.arch)
+
+    @property
+    def sm_shared_bytes(self) -> int:
+        return self.shared_bytes + _RESERVED_BYTES
+
+    def shared_bytes_each(self, blocks: int) -> int:
+        """The most that a block may have if an SM is to hold so many."""
+        return self.sm_shared_bytes // blocks - _RESERVED_BYTES
+
+    def has_mma(self, dtype: str) -> bool:
+        """Whether mma.sync multiplies this type with nothing lost, as it does not f32."""
+        return dtype == "f16" or (dtype in ("bf16", "f64") and self.arch >= 80)
 
     def capped(self, arch: int) -> "Traits":
         if arch >= self.arch:

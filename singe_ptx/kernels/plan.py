@@ -11,17 +11,11 @@ from ..errors import SingeError
 from ..source.parser import first_entry
 from ..source.syntax import Function
 from ..source.text import Source
+from .arithmetic import round_up
 
 SCRATCH = "<scratch>"
+SPARE_SCRATCH_BYTES = 64 * 2**20  # what a call may take beyond the size of its operands
 _SCRATCH_ALIGNMENT = 256
-
-
-def cdiv(count: int, size: int) -> int:
-    return -(-count // size)
-
-
-def round_up(count: int, size: int) -> int:
-    return cdiv(count, size) * size
 
 
 class Pointer(NamedTuple):

@@ -9,7 +9,7 @@ from ..arguments.readers import read_array
 from ..array import DeviceArray, to_device
 from ..devices.protocol import Device
 from ..errors import ArgumentError
-from ..kernels.plan import cdiv
+from ..kernels.arithmetic import cdiv
 from .calling import SHAPES_ONLY, Array, operation, run, shape_of, zeros
 from .kinds import dense, dtype_of, empty, matrices
 

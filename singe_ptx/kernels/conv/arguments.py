@@ -1,12 +1,8 @@
 """Arguments that several of the convolution kernels take."""
 
-from ..divisor import divisor
+from ..arithmetic import divisors
 from ..plan import Argument, Pointer
 from .problem import Convolution
-
-
-def divisors(**values: int) -> dict[str, Argument]:
-    return {name: divisor(value) for name, value in values.items()}
 
 
 def geometry(conv: Convolution, *fields: str) -> dict[str, Argument]:

@@ -1,9 +1,10 @@
 """Plans for convolutions with few channels to a group, and for those that no other kernel takes."""
 
 from ...devices.traits import Traits
-from ..plan import Argument, Plan, Pointer, Step, Variant, cdiv, round_up
+from ..arithmetic import cdiv, divisors, round_up
+from ..plan import Argument, Plan, Pointer, Step, Variant
 from . import arguments
-from .arguments import divisors, geometry
+from .arguments import geometry
 from .problem import SMALL, Convolution
 
 _THREADS = 128

@@ -3,9 +3,10 @@
 from dataclasses import replace
 
 from ...devices.traits import Traits
-from ..plan import Plan, Pointer, Step, Variant, cdiv, round_up
+from ..arithmetic import cdiv, divisors, round_up
+from ..plan import Plan, Pointer, Step, Variant
 from . import arguments
-from .arguments import divisors, geometry
+from .arguments import geometry
 from .inference import Batched
 from .pack import Packing, fit_in_scratch
 from .problem import SMALL, Convolution
@@ -20,7 +21,7 @@ _FINISH_THREADS = 128
 
 
 def has_mma(conv: Convolution, traits: Traits) -> bool:
-    return (conv.dtype == "f16" or (conv.dtype == "bf16" and traits.arch >= 80)) and not conv.sums_too_many
+    return traits.has_mma(conv.dtype) and not conv.sums_too_many
 
 
 def count_tiles(conv: Convolution, height: int = 64) -> int:

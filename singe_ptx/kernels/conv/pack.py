@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from ...devices.traits import Traits
-from ..plan import Plan, Pointer, Step, Variant, cdiv, round_up
-from .arguments import divisors
+from ..arithmetic import cdiv, divisors, round_up
+from ..plan import SPARE_SCRATCH_BYTES, Plan, Pointer, Step, Variant
 from .inference import Batched
 from .problem import Convolution
 
@@ -70,8 +70,7 @@ class Packing(NamedTuple):
 
 
 def fit_in_scratch(conv: Convolution, *pieces: int) -> bool:
-    """A call may take as much as its operands, and 64 MiB more."""
     images = conv.batch if conv.input.batch_stride >= conv.groups * conv.group_in * conv.input_pixels else 1
     read = images * conv.groups * conv.group_in * conv.input_pixels + conv.channels_out * conv.reduction
-    allowed = read * conv.input.itemsize + conv.output_count * conv.out.itemsize + 64 * 2**20
+    allowed = read * conv.input.itemsize + conv.output_count * conv.out.itemsize + SPARE_SCRATCH_BYTES
     return sum(round_up(nbytes, 256) for nbytes in pieces) <= min(allowed, _MAX_BYTES)

@@ -2,8 +2,8 @@
 
 from ...devices.traits import Traits
 from ...dtypes import ITEMSIZE
-from ..plan import Argument, Plan, Pointer, Step, Variant, cdiv, round_up
-from .arguments import divisors
+from ..arithmetic import cdiv, divisors, round_up
+from ..plan import Argument, Plan, Pointer, Step, Variant
 from .direct import plan_direct, plan_window
 from .gather import count_tiles, has_mma, plan_gather
 from .problem import SMALL, Convolution, StateCopy, StateUpdate, Unfolding

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 from ...devices.protocol import TensorShape
 from ...devices.traits import Traits
-from ..plan import Plan, Pointer, Step, TensorMap, Variant, cdiv
+from ..arithmetic import cdiv, divisors
+from ..plan import Plan, Pointer, Step, TensorMap, Variant
 from . import arguments
-from .arguments import divisors, geometry
+from .arguments import geometry
 from .pack import Packing, fit_in_scratch
 from .problem import SMALL, Axis, Convolution
 

@@ -1,12 +1,11 @@
 """The rules by which every matrix kernel fills in omitted sizes, strides and transposes."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from ...arguments.layout import Layout
 from ..call import Call
-from ..plan import Pointer
+from ..stored import Stored
 
 
 class Listed(NamedTuple):
@@ -19,45 +18,6 @@ class Listed(NamedTuple):
     sizes: tuple[str, ...]
     strides: tuple[str, ...]
     flag: str = ""
-
-
-@dataclass(frozen=True)
-class Stored:
-    """An array as it lies in memory. It starts `offset` bytes into the array parameter `name`."""
-
-    name: str
-    layout: Layout
-    transposed: bool = False
-    offset: int = 0
-
-    @property
-    def pointer(self) -> Pointer:
-        return Pointer(self.name, self.offset)
-
-    @property
-    def dtype(self) -> str:
-        return self.layout.dtype
-
-    @property
-    def row_bytes(self) -> int:
-        return self.layout.strides[-2] * self.layout.itemsize
-
-    @property
-    def batch_bytes(self) -> int:
-        """From one matrix of a batch to the next."""
-        return self.layout.strides[0] * self.layout.itemsize if self.layout.rank > 2 else 0
-
-    @property
-    def has_aligned_rows(self) -> bool:
-        """Whether every row starts on a 16-byte boundary."""
-        layout = self.layout
-        outer = zip(layout.shape[:-1], layout.strides, strict=False)
-        return not (layout.misalignment or any(n > 1 and stride * layout.itemsize % 16 for n, stride in outer))
-
-    @property
-    def has_whole_chunks(self) -> bool:
-        """Whether every row also ends on one."""
-        return self.has_aligned_rows and self.layout.shape[-1] * self.layout.itemsize % 16 == 0
 
 
 class Inferred(NamedTuple):

@@ -7,12 +7,13 @@ from functools import partial
 from ...arguments.layout import Layout
 from ...devices.traits import Traits
 from ...dtypes import ITEMSIZE
-from ..plan import Plan, Step, cdiv
+from ..arithmetic import cdiv
+from ..plan import SPARE_SCRATCH_BYTES, Plan, Step
+from ..stored import Stored
 from . import steps, tiling
-from .inference import Stored
 from .planes import planes_bytes, split_into_planes
 from .problem import Product
-from .repack import SPARE_SCRATCH_BYTES, repack, repacked_bytes
+from .repack import repack, repacked_bytes
 from .tiling import Tile, Tiling, choose_tiling, partial_bytes, partial_pitch
 from .tma import is_within_tma_limits
 
@@ -38,7 +39,7 @@ def plan_product(product: Product, traits: Traits) -> Plan:
         plan.steps.append(steps.few_rows_step(product, traits))
     elif dtype == "f32":
         _plan_f32(plan, product, traits)
-    elif dtype != "f16" and traits.arch < 80:
+    elif not traits.has_mma(dtype):
         _plan_fma(plan, product, traits, f"sm_{traits.arch} has no mma.sync for {dtype}")
     elif dtype == "f64":
         _multiply(plan, product, choose_tiling(product, tiling.MMA_F64_TILES, traits), traits, steps.mma_f64_step)

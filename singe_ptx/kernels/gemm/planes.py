@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from ...arguments.layout import Layout
 from ...devices.traits import Traits
-from ..plan import Plan, Pointer, Step, Variant, cdiv, round_up
-from .inference import Stored
+from ..arithmetic import cdiv, round_up
+from ..plan import Plan, Pointer, Step, Variant
+from ..stored import Stored
 from .problem import Product
 
 PLANES = 3

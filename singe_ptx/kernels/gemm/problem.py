@@ -3,9 +3,10 @@
 from dataclasses import dataclass, replace
 
 from ...arguments.layout import Layout
+from ..arithmetic import cdiv
 from ..call import Call
-from ..plan import cdiv
-from .inference import Inferred, Listed, Stored, infer
+from ..stored import Stored
+from .inference import Inferred, Listed, infer
 
 _MAX_COUNT = 2**31 - 1
 

@@ -2,10 +2,10 @@
 
 from ...arguments.layout import Layout
 from ...devices.traits import Traits
-from ..plan import Plan, Step, Variant, cdiv, round_up
-from .inference import Stored
+from ..arithmetic import cdiv, clamp, power_of_two_above, round_up
+from ..plan import Plan, Step, Variant
+from ..stored import Stored
 
-SPARE_SCRATCH_BYTES = 64 * 2**20  # what a call may take beyond the size of its operands
 _THREADS = 256
 _CHUNKS_PER_THREAD = 4
 _LINE_BYTES = 128
@@ -29,7 +29,7 @@ def repack(plan: Plan, matrix: Stored, traits: Traits) -> Stored:
     layout, (batches, rows, pitch) = matrix.layout, _extents(matrix)
     packed = plan.reserve(repacked_bytes(matrix))
     thread_columns = cdiv(pitch // 16, _CHUNKS_PER_THREAD)
-    threads_across = min(_THREADS // 4, max(2, 1 << (thread_columns - 1).bit_length()))
+    threads_across = clamp(power_of_two_above(thread_columns), 2, _THREADS // 4)
     threads_down = _THREADS // threads_across
     blocks_across, blocks_down = cdiv(thread_columns, threads_across), cdiv(rows, threads_down)
     step = Step(

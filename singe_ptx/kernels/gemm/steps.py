@@ -1,9 +1,9 @@
 """The launch of each dense kernel, once its tiling is settled."""
 
 from ...devices.traits import Traits
-from ..divisor import divisor
-from ..plan import Argument, Late, Pointer, Step, Variant, cdiv
-from .inference import Stored
+from ..arithmetic import cdiv, divisor
+from ..plan import Argument, Late, Pointer, Step, Variant
+from ..stored import Stored
 from .planes import PLANES, Flags
 from .problem import Product
 from .tiling import Tiling
@@ -11,7 +11,6 @@ from .tma import is_within_tma_limits, tensor_map
 
 _STAGING_BYTES = 4096  # for each 16 rows of a tile; as in ptx/gemm/parts/staging.ptx
 _BARRIER_BYTES = 16
-_RESERVED_BYTES = 1024  # by the system, for each block
 _BAND_ROWS = 2048
 _MAX_STAGES = 10
 _PIPELINE_DEPTH = 16  # of the reduction, in a stage of f32 or f64
@@ -90,8 +89,7 @@ def wgmma_step(
     consumers, plane_count = cdiv(tile.rows, 64), PLANES if planes else 1
     stage_bytes = plane_count * 128 * (tile.rows + tile.columns) + _BARRIER_BYTES
     staging_bytes = tile.rows // 16 * _STAGING_BYTES
-    room = (traits.shared_bytes + _RESERVED_BYTES) // tile.blocks - _RESERVED_BYTES
-    stages = min(_MAX_STAGES, (room - staging_bytes) // stage_bytes)
+    stages = min(_MAX_STAGES, (traits.shared_bytes_each(tile.blocks) - staging_bytes) // stage_bytes)
     variant = Variant.of(
         "gemm/dense_wgmma.ptx",
         traits,
@@ -155,7 +153,7 @@ def _spreading_bytes(blocks: int, traits: Traits) -> int:
     A grid that starts while the previous kernel still runs would otherwise crowd onto the SMs that are free first.
     """
     share = cdiv(blocks, traits.sm_count)
-    return (traits.shared_bytes + _RESERVED_BYTES) // (share + 1) if traits.arch >= 90 else 0
+    return traits.sm_shared_bytes // (share + 1) if traits.arch >= 90 else 0
 
 
 def mma_step(product: Product, tiling: Tiling, traits: Traits) -> Step:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from ...devices.traits import Traits
-from ..plan import cdiv, round_up
+from ..arithmetic import cdiv, round_up
 from .problem import Product
 
 

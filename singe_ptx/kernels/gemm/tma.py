@@ -1,8 +1,9 @@
 """Tensor maps of matrices."""
 
 from ...devices.protocol import TensorShape
-from ..plan import TensorMap, round_up
-from .inference import Stored
+from ..arithmetic import round_up
+from ..plan import TensorMap
+from ..stored import Stored
 
 _MAX_LENGTH = 2**31 - 1024  # coordinates are signed, and tiles overhang
 _MAX_STRIDE = 2**40 - 16

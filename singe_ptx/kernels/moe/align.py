@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 from ...devices.traits import MAX_BLOCK_THREADS, Traits
+from ..arithmetic import cdiv, round_up
 from ..call import Call
-from ..plan import Argument, Plan, Pointer, Step, Variant, cdiv, round_up
+from ..plan import Argument, Plan, Pointer, Step, Variant
 from .extents import entries, limited, require_extents
 
 ARRAYS = ("topk_ids", "sorted_token_ids", "expert_ids", "num_tokens_post_pad", "cumsum", "max_expert_count")

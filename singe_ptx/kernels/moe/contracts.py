@@ -2,9 +2,10 @@
 
 from dataclasses import replace
 
+from ..arithmetic import cdiv
 from ..call import Call
-from ..gemm.inference import Listed, Stored, infer
-from ..plan import cdiv
+from ..gemm.inference import Listed, infer
+from ..stored import Stored
 from .extents import (
     UNLIMITED,
     choices_per_token,

@@ -2,7 +2,7 @@
 
 from ...arguments.layout import Layout
 from ..call import Call
-from ..gemm.inference import Stored
+from ..stored import Stored
 from .problem import MAX_SIZE
 
 UNLIMITED = 2**31  # no i32 index reaches it

@@ -4,9 +4,10 @@ from dataclasses import replace
 
 from ...arguments.layout import Layout
 from ...devices.traits import Traits
-from ..gemm.inference import Stored
-from ..gemm.repack import SPARE_SCRATCH_BYTES, repack, repacked_bytes
-from ..plan import Plan, Step, Variant, cdiv, round_up
+from ..arithmetic import cdiv, round_up
+from ..gemm.repack import repack, repacked_bytes
+from ..plan import SPARE_SCRATCH_BYTES, Plan, Step, Variant
+from ..stored import Stored
 from .problem import Groups, RoutedProduct
 
 _SQUARE = 64

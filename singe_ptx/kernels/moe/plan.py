@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 from ...devices.traits import Traits
 from ...dtypes import HALF
+from ..arithmetic import cdiv, round_up
 from ..gemm.tma import is_within_tma_limits, tensor_map
-from ..plan import Argument, Plan, Pointer, Step, Variant, cdiv, round_up
+from ..plan import Argument, Plan, Pointer, Step, Variant
 from .operands import straightened
 from .problem import Groups, RoutedProduct, Scales
 from .segments import Table, add_table, busy_segments, typical_rows
@@ -61,7 +62,7 @@ def plan_routed(product: RoutedProduct, traits: Traits) -> Plan:
 def _has_mma(product: RoutedProduct, traits: Traits) -> bool:
     if scales := product.scales:
         return traits.arch >= 80 and _is_whole(scales.group_k, _MMA_SCALE_DEPTH, product.reduction)
-    return product.lhs.dtype == "f16" or (product.lhs.dtype == "bf16" and traits.arch >= 80)
+    return traits.has_mma(product.lhs.dtype)
 
 
 def _is_whole(group: int, unit: int, length: int) -> bool:

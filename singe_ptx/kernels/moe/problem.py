@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..gemm.inference import Stored
+from ..stored import Stored
 
 MAX_SIZE = 2**31 - 1024  # of a row count, a length or a table: kernels count in 32 bits, and tiles overhang
 

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 from ...arguments.layout import Layout
-from ...devices.traits import Traits
+from ...devices.traits import WARP, Traits
+from ..arithmetic import cdiv, power_of_two_above
 from ..call import Call
-from ..plan import Argument, Plan, Pointer, Step, Variant, cdiv
+from ..plan import Argument, Plan, Pointer, Step, Variant
 from .extents import limited
 
 _THREADS = 256
@@ -61,7 +62,7 @@ def plan_quantization(problem: Quantization, traits: Traits) -> Plan:
     )
     run = _RUN if in_runs else 1
     shares = cdiv(group, _RUNS_PER_ROUND * run)
-    lanes = min(32, 1 << (shares - 1).bit_length())
+    lanes = min(WARP, power_of_two_above(shares))
     arguments: dict[str, Argument] = {
         "batch_rows": batch_rows,
         "columns": columns,

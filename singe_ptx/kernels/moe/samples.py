@@ -5,7 +5,7 @@ from typing import Any
 
 from ...arguments.layout import Layout
 from ...dtypes import FLOAT
-from ..plan import cdiv
+from ..arithmetic import cdiv
 from .contracts import GROUP_ARRAYS
 
 Samples = Iterator[dict[str, Any]]

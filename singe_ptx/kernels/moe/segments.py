@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 from ...devices.traits import MAX_BLOCK_THREADS, Traits
-from ..plan import Argument, Plan, Pointer, Step, Variant, cdiv, round_up
+from ..arithmetic import cdiv, round_up
+from ..plan import Argument, Plan, Pointer, Step, Variant
 from .contracts import GROUP_ARRAYS
 from .problem import MAX_SIZE, Blocks, Groups, Ragged, RoutedProduct, Sorted
 

@@ -6,7 +6,8 @@ from math import gcd
 from ...arguments.layout import ALIGNMENT
 from ...devices.traits import Traits
 from ...errors import ArgumentError
-from ..plan import Argument, Plan, Step, Variant, cdiv
+from ..arithmetic import cdiv
+from ..plan import Argument, Plan, Step, Variant
 from .problem import BYTE, IDS, Map, Region
 from .walk import Axis, choose_walk
 

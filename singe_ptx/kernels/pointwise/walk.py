@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from math import prod
 from typing import NamedTuple
 
-from ..plan import cdiv, round_up
+from ...devices.traits import WARP
+from ..arithmetic import cdiv, reciprocal, round_up
 
-WARP = 32
 _TOLERATED_WASTE = 1.125
 
 
@@ -21,9 +21,7 @@ class Axis(NamedTuple):
         return Axis(length, tuple(factor * stride for stride in self.strides), factor)
 
     def packed(self) -> bytes:
-        # index * multiplier >> shift is index // length, for any index below 2**31.
-        shift = 31 + (self.length - 1).bit_length()
-        numbers = self.length, cdiv(1 << shift, self.length), shift, self.position_stride, *self.strides
+        numbers = self.length, *reciprocal(self.length), self.position_stride, *self.strides
         return struct.pack(f"<4I{len(self.strides)}q", *numbers)
 
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from ..gemm.inference import Stored
 from ..plan import Argument, Pointer
+from ..stored import Stored
 from .problem import Linear, Weights
 
 

@@ -7,8 +7,9 @@ from itertools import product
 from ...arguments.layout import ALIGNMENT, Layout
 from ...devices.traits import Traits
 from ...dtypes import ITEMSIZE
-from ..gemm.inference import Stored
-from ..plan import Pointer, Step, Variant, cdiv, round_up
+from ..arithmetic import cdiv, power_of_two_above, round_up
+from ..plan import Pointer, Step, Variant
+from ..stored import Stored
 from .arguments import format_arguments, format_constants, strided
 from .formats import weights_per_element
 from .problem import Linear, Weights
@@ -29,7 +30,7 @@ def expand_step(source: Weights, dtype: str, parts: str, target: Pointer, traits
     """The step, and the copy that it makes. ptx/quant/expand.ptx explains `parts`."""
     batches, rows, _ = source.matrix.layout.shape
     part_width = _part_width(source.reduction)
-    across = min(_THREADS, 1 << (part_width // 8 - 1).bit_length())
+    across = min(_THREADS, power_of_two_above(part_width // 8))
     run = 8 if source.has_runs_of(8) else weights_per_element(source.format)
     arguments = strided("matrix", source.matrix) | format_arguments(source)
     arguments |= {"first_weight": source.first} if source.statistics else {}

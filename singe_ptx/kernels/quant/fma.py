@@ -1,7 +1,8 @@
 """Shapes the launch of the product in f32 arithmetic."""
 
 from ...devices.traits import Traits
-from ..plan import Step, Variant, cdiv, round_up
+from ..arithmetic import cdiv, round_up
+from ..plan import Step, Variant
 from .arguments import product_arguments, product_constants, strided
 from .formats import BITS, table_bytes, weights_per_element
 from .problem import Linear

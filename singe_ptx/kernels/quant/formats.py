@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..plan import cdiv
+from ..arithmetic import cdiv
 
 NF4_LEVELS = np.array(
     [

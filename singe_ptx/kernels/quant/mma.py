@@ -1,7 +1,8 @@
 """Shapes the launch of the product on mma.sync."""
 
 from ...devices.traits import Traits
-from ..plan import Step, Variant, cdiv
+from ..arithmetic import cdiv
+from ..plan import Step, Variant
 from .arguments import product_arguments, product_constants, strided
 from .formats import table_bytes
 from .problem import Linear

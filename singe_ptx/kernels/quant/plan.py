@@ -3,12 +3,12 @@
 from dataclasses import replace
 
 from ...devices.traits import Traits
-from ..gemm.inference import Stored
+from ..arithmetic import cdiv
 from ..gemm.plan import plan_product
 from ..gemm.problem import Product
-from ..gemm.repack import SPARE_SCRATCH_BYTES
 from ..gemm.tma import is_within_tma_limits
-from ..plan import Plan, Pointer, Step, cdiv
+from ..plan import SPARE_SCRATCH_BYTES, Plan, Pointer, Step
+from ..stored import Stored
 from .expand import expand_step, expanded_row_bytes, pieces
 from .fma import fma_step
 from .mma import mma_step
@@ -93,7 +93,7 @@ def _longest_reduction(linear: Linear) -> int:
 def _shares_a_type(linear: Linear, traits: Traits) -> bool:
     """Whether the tensor cores take the input's type, and the weights may be rounded to it."""
     weights, dtype = linear.weights, linear.input.dtype
-    if dtype == "f32" or (dtype == "bf16" and traits.arch < 80):
+    if not traits.has_mma(dtype):
         return False
     if dtype == "f16":  # which lacks the range of bf16
         return (weights.statistics or weights.matrix).dtype == "f16"

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from ...arguments.layout import Layout
 from ..call import Call
-from ..gemm.inference import Stored
 from ..plan import Pointer
+from ..stored import Stored
 from .formats import BLOCK, STATISTICS, statistics_length, weights_per_element
 
 MAX_LENGTH = 2**29  # of an axis: kernels count in 32 bits, and may lay three copies of a row side by side

@@ -1,7 +1,8 @@
 """Plans the quantisers."""
 
 from ...devices.traits import Traits
-from ..plan import Plan, Step, Variant, cdiv
+from ..arithmetic import cdiv
+from ..plan import Plan, Step, Variant
 from .arguments import format_arguments, strided
 from .formats import BITS, weights_per_element
 from .problem import Quantisation

@@ -6,8 +6,9 @@ from math import gcd, log2
 from typing import NamedTuple
 
 from ...devices.traits import Traits
+from ..arithmetic import cdiv, round_up
 from ..gemm.tma import tensor_map
-from ..plan import Argument, Step, Variant, cdiv, round_up
+from ..plan import Argument, Step, Variant
 from .arguments import product_arguments, product_constants
 from .formats import BITS, table_bytes
 from .problem import Linear
@@ -17,7 +18,6 @@ _PITCH = (64 + 4) * 4
 _MAX_STAGES = 12
 _BARRIER_BYTES = 16 * _MAX_STAGES + 8
 
-_RESERVED_BYTES = 1024  # of shared memory, by the system, for each block
 _MIN_STAGES_WHEN_PAIRED = 4
 
 _TILE_TOKENS = (16, 32, 64, 96, 112, 128, 160, 192, 224, 256)
@@ -58,7 +58,7 @@ class Tiling(NamedTuple):
         return round_up(self.groups * gcd(self.tokens, 64) * _PITCH + table_bytes(format) + _BARRIER_BYTES, 1024)
 
     def stages(self, format: str, traits: Traits) -> int:
-        room = (traits.shared_bytes + _RESERVED_BYTES) // self.blocks_per_sm - _RESERVED_BYTES
+        room = traits.shared_bytes_each(self.blocks_per_sm)
         return min(_MAX_STAGES, (room - self.other_bytes(format)) // self.stage_bytes(format))
 
 

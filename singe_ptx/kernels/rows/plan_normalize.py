@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from ...devices.traits import MAX_BLOCK_THREADS, Traits
-from ..plan import Argument, Late, Plan, Pointer, Step, Variant, cdiv, round_up
+from ...devices.traits import MAX_BLOCK_THREADS, WARP, Traits
+from ..arithmetic import cdiv, clamp, power_of_two_above, round_up
+from ..plan import Argument, Late, Plan, Pointer, Step, Variant
 from .problem import Normalization
-from .sizes import WARP, clamp, power_of_two_above
 
 # These mirror ptx/rows.
 _KINDS = {"softmax": "exponential", "layer_norm": "centred", "recenter": "centred"}

@@ -5,10 +5,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ...arguments.layout import Layout
-from ...devices.traits import MAX_BLOCK, MAX_BLOCK_THREADS, Traits
-from ..plan import Argument, Plan, Pointer, Step, Variant, cdiv, round_up
+from ...devices.traits import MAX_BLOCK, MAX_BLOCK_THREADS, WARP, Traits
+from ..arithmetic import cdiv, clamp, power_of_two_above, power_of_two_below, round_up
+from ..plan import Argument, Plan, Pointer, Step, Variant
 from .problem import Reduction
-from .sizes import WARP, clamp, power_of_two_above, power_of_two_below
 
 # These mirror ptx/rows. A round is the loads that a thread has in flight together.
 _ROUND_VECTORS = 4

@@ -1,9 +1,9 @@
 """Plans top-k. A pass keeps the k best of each piece of a row; passes follow until one piece is left."""
 
-from ...devices.traits import Traits
-from ..plan import Argument, Plan, Pointer, Step, Variant, cdiv
+from ...devices.traits import WARP, Traits
+from ..arithmetic import cdiv, power_of_two_above
+from ..plan import Argument, Plan, Pointer, Step, Variant
 from .problem import Rows, Selection
-from .sizes import WARP, power_of_two_above
 
 _KEY_BYTES = 8
 _VALUES = 4, 16, 32  # keys to a thread

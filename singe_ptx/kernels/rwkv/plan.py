@@ -6,8 +6,8 @@ from typing import Any
 from ...arguments.layout import ALIGNMENT
 from ...devices.traits import Traits
 from ...dtypes import ITEMSIZE
-from ..divisor import divisor
-from ..plan import Argument, Plan, Step, Variant, cdiv
+from ..arithmetic import cdiv, divisor
+from ..plan import Argument, Plan, Step, Variant
 from .arguments import array_arguments, counted, cursor_arguments
 from .problem import Mix
 

@@ -3,8 +3,8 @@
 from math import prod
 
 from ...devices.traits import Traits
-from ..divisor import divisor
-from ..plan import Argument, Plan, Step, Variant, cdiv
+from ..arithmetic import cdiv, divisor
+from ..plan import Argument, Plan, Step, Variant
 from .arguments import array_arguments, counted, cursor_arguments
 from .problem import Cursors, Mix
 

@@ -7,7 +7,7 @@ from singe_ptx.arguments.layout import Layout
 from singe_ptx.devices.traits import ARCHITECTURES, Traits
 from singe_ptx.kernels import registry
 from singe_ptx.kernels.call import Call
-from singe_ptx.kernels.gemm.repack import SPARE_SCRATCH_BYTES
+from singe_ptx.kernels.plan import SPARE_SCRATCH_BYTES
 from singe_ptx.kernels.quant.samples import product_sample
 
 
