@@ -31,8 +31,8 @@ class Front(ABC):
         """Checks one argument and adds it."""
 
     @abstractmethod
-    def late_converter(self, arguments: Arguments, name: str) -> Callable[[float], Any]:
-        """Checks a new float for a parameter that has taken one before."""
+    def scalar_converter(self, arguments: Arguments, name: str) -> Callable[[float], Any]:
+        """What checks and converts the values of a scalar parameter."""
 
     @abstractmethod
     def program(self, arguments: Arguments, device: Device) -> Program: ...

@@ -31,7 +31,7 @@ class NamedKernel(Front):
     def read(self, arguments: Arguments, name: str, value: Any) -> None:
         parameter = self._parameters[name]
         if isinstance(parameter, Scalar):
-            convert = self.late_converter(arguments, name)
+            convert = self.scalar_converter(arguments, name)
             (arguments.late if parameter.is_late else arguments.settings)[name] = convert(value)
             return
         if isinstance(value, int | np.integer) and not isinstance(value, bool):
@@ -48,7 +48,7 @@ class NamedKernel(Front):
             arguments.written.add(name)
         arguments.operands[name] = operand
 
-    def late_converter(self, arguments: Arguments, name: str) -> Callable[[float], Any]:
+    def scalar_converter(self, arguments: Arguments, name: str) -> Callable[[float], Any]:
         parameter = self._parameters[name]
         assert isinstance(parameter, Scalar)
         if parameter.element_of:

@@ -61,7 +61,7 @@ class Repeat:
         self._addresses = [(i, name) for i, name in enumerate(names) if name in operands]
         self._own = [i for i, value in enumerate(values) if type(value) is DeviceArray]
         self._floats = [
-            (i, name, front.late_converter(call.arguments, name))
+            (i, name, front.scalar_converter(call.arguments, name))
             for i, name in enumerate(names)
             if type(values[i]) is float
         ]

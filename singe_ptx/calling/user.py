@@ -66,7 +66,7 @@ class UserKernel(Front):
             if not operand.read_only:
                 arguments.written.add(name)
 
-    def late_converter(self, arguments: Arguments, name: str) -> Callable[[float], Any]:
+    def scalar_converter(self, arguments: Arguments, name: str) -> Callable[[float], Any]:
         return partial(_convert, self._parameters[name])
 
     def program(self, arguments: Arguments, device: Device) -> Program:

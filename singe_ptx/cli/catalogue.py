@@ -37,6 +37,12 @@ def _list(options: argparse.Namespace) -> int:
     return 0
 
 
+def _shown(default: Any) -> str:
+    if default is REQUIRED:
+        return ""
+    return "optional" if default is None else f"= {default!r}"
+
+
 def _show(options: argparse.Namespace) -> int:
     kernel = registry.find(options.name)
     steps = _steps(kernel, options)
@@ -47,14 +53,7 @@ def _show(options: argparse.Namespace) -> int:
         return 0
     print(f"{kernel.name}: {kernel.summary}\n\nParameters")
     for parameter in kernel.parameters:
-        default = (
-            ""
-            if parameter.default is REQUIRED
-            else "optional"
-            if parameter.default is None
-            else f"= {parameter.default!r}"
-        )
-        print(f"  {parameter.name:26}{parameter.annotation:22}{default}".rstrip())
+        print(f"  {parameter.name:26}{parameter.annotation:22}{_shown(parameter.default)}".rstrip())
     print(f"\nVariants on {options.arch}")
     for number, step in enumerate(steps, 1):
         print(f"{number:4}  {step.variant}")

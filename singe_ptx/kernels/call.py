@@ -68,6 +68,31 @@ class Call:
             self.refuse(name, "an array of known shape (see DeviceArray.from_pointer)", "a bare address")
         return layout
 
+    def require_compact(self, name: str) -> None:
+        layout: Layout = self._arguments[name]
+        if not layout.is_compact:
+            self.refuse(name, "a dense row-major array", f"shape {layout.shape} with strides {layout.strides}")
+
+    def require_compact_rows(self, name: str) -> None:
+        layout: Layout = self._arguments[name]
+        if not layout.has_compact_rows:
+            self.refuse(name, "a contiguous last axis", f"strides {layout.strides}")
+
+    def rows(self, name: str, rank: int) -> Layout:
+        """An array with a contiguous last axis. Leading axes that were left off are put back, with a stride of 0."""
+        layout = self.array(name)
+        missing = rank - layout.rank
+        if missing < 0:
+            self.refuse(name, f"a rank of at most {rank}", f"shape {layout.shape}")
+        self.require_compact_rows(name)
+        return layout._replace(shape=(1,) * missing + layout.shape, strides=(0,) * missing + layout.strides)
+
+    def dense(self, name: str, count: int) -> Layout:
+        """A dense array, or a bare address, of which the call touches the first `count` elements."""
+        self.require_compact(name)
+        self.reach(name, (count,), (1,))
+        return self._arguments[name]
+
     def size(self, name: str, least: int = 0) -> int | None:
         """A size or stride, if it was given."""
         value = self.given(name)

@@ -28,6 +28,11 @@ class Pointer(NamedTuple):
         return Pointer(self.name, self.offset + nbytes)
 
 
+def pointers(*names: str) -> dict[str, Pointer]:
+    """For an entry whose parameters are named as the arrays are."""
+    return {name: Pointer(name) for name in names}
+
+
 class Late(NamedTuple):
     """The value of the float parameter `name`, which may change from call to call under one plan."""
 

@@ -1,6 +1,6 @@
 """How a kernel is declared: its parameters, and the functions that check and plan a call."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -12,6 +12,9 @@ if TYPE_CHECKING:
     from .call import Call
 
 REQUIRED: Any = object()
+
+Sample = dict[str, Any]  # the arguments of a call, with a `Layout` for each array
+Samples = Iterator[Sample]
 
 
 @dataclass(frozen=True)
@@ -57,8 +60,8 @@ class Kernel:
     """One public name.
 
     `describe` fills in what a call omitted, checks it, and returns a frozen problem. `plan` is a pure function of that
-    problem and the device's traits. `samples` gives calls, with a `Layout` for each array, that between them reach
-    every variant that `plan` can choose; the first is a typical one.
+    problem and the device's traits. `samples` gives calls that between them reach every variant that `plan` can
+    choose; the first is a typical one.
     """
 
     name: str
@@ -66,7 +69,7 @@ class Kernel:
     parameters: tuple[Array | Scalar, ...]
     describe: Callable[["Call"], Any]
     plan: Callable[[Any, Traits], Plan]
-    samples: Callable[[], Iterable[dict[str, Any]]]
+    samples: Callable[[], Samples]
 
     @property
     def arrays(self) -> list[Array]:

@@ -1,29 +1,7 @@
 """Everyday operations. Each picks its kernel by dtype, and returns a new array of the kind of its first argument."""
 
 from .convolutions import causal_conv1d_silu, conv1d, conv2d_gelu
-from .pointwise import (
-    add,
-    div,
-    embed,
-    exp,
-    gelu,
-    layer_norm,
-    log,
-    mean,
-    mul,
-    neg,
-    relu,
-    rms_norm,
-    scale,
-    sigmoid,
-    silu,
-    softmax,
-    sqrt,
-    sub,
-    sum,
-    tanh,
-    topk,
-)
+from .pointwise import add, div, embed, exp, gelu, log, mul, neg, relu, scale, sigmoid, silu, sqrt, sub, tanh
 from .products import (
     grouped_linear,
     linear,
@@ -36,6 +14,7 @@ from .products import (
     quantize_int8,
     quantize_nf4,
 )
+from .rows import layer_norm, mean, rms_norm, softmax, sum, topk
 
 __all__ = [
     "add",

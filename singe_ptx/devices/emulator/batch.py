@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ..traits import Geometry, Sides, Traits
+from ..traits import WARP, Geometry, Sides, Traits
 from .clocks import Clocks
-from .lanes import WARP, Lanes
+from .lanes import Lanes
 from .linking import Linked, Segment
 from .memory import GlobalMemory, poisoned
 from .races import Races

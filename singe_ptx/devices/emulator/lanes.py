@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
+from ..traits import WARP
 from .faults import Fault
 
 if TYPE_CHECKING:
     from .batch import Batch
 
-WARP = 32
 BLOCKED, EXITED = -1, -2
 
 # Lanes that do not go on to the next instruction, each set with the index that it goes to, or BLOCKED or EXITED.

@@ -3,12 +3,8 @@
 The kernels share their files, so the shapes that reach rarer values are spread over them, and not given to each.
 """
 
-from collections.abc import Iterator
-from typing import Any
-
 from ...arguments.layout import Layout
-
-Samples = Iterator[dict[str, Any]]
+from ..signature import Sample, Samples
 
 # (batch, channels in, channels out, groups, side, taps, stride, dilation)
 _IMAGES = {
@@ -37,7 +33,7 @@ _SEQUENCES = {
 }
 
 
-def _layouts(dtype: str, **shapes: tuple[int, ...]) -> dict[str, Any]:
+def _layouts(dtype: str, **shapes: tuple[int, ...]) -> Sample:
     return {name: Layout.compact(dtype, *shape) for name, shape in shapes.items()}
 
 
@@ -54,7 +50,7 @@ def conv2d(dtype: str) -> Samples:
         ) | {f"{name}_{axis}": value for name, value in steps.items() for axis in "hw"}
 
 
-def _sequence(dtype: str, taps: int, batch: tuple[int, ...], shape: tuple[int, int, int, int]) -> dict[str, Any]:
+def _sequence(dtype: str, taps: int, batch: tuple[int, ...], shape: tuple[int, int, int, int]) -> Sample:
     channels, groups, length, stride = shape
     return {
         "out": Layout.compact("f32", *batch, channels, max(2, length // stride)),

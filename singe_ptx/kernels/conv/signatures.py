@@ -3,10 +3,13 @@
 from collections.abc import Iterator
 from functools import partial
 
+from ...dtypes import FLOAT
 from ..signature import Array, Kernel, Scalar
-from . import plan, problem, samples
+from . import problem, samples
+from .im2col import plan_im2col
+from .plan import plan_convolution
+from .rolling import plan_prefill, plan_state_copy, plan_update
 
-_TYPES = ("f32", "f16", "bf16")
 _TAPS = (1, 2, 3, 5)
 
 _CONV2D = (
@@ -37,7 +40,7 @@ def _conv2d(dtype: str) -> Kernel:
         "out[b, o, y, x] = gelu(bias[o] + the sum over c, i, j of weight[o, c, i, j] * input[b, c, Y, X])",
         (Array("out", (dtype,), "inout"), *_inputs(dtype, "input weight bias", _CONV2D)),
         problem.describe_conv2d,
-        plan.plan_convolution,
+        plan_convolution,
         partial(samples.conv2d, dtype),
     )
 
@@ -49,7 +52,7 @@ def _chunk(stem: str, dtype: str, taps: int, has_bias: bool = False, activation:
         f"out[o, t] = {total if activation == 'none' else f'{activation}({total})'}, on a chunk of a stream",
         (Array("out", ("f32",), "out"), *_inputs(dtype, "input weight" + " bias" * has_bias, _CHUNK)),
         partial(problem.describe_chunk, taps=taps, activation=activation),
-        plan.plan_convolution,
+        plan_convolution,
         partial(samples.chunk, dtype, taps, has_bias),
     )
 
@@ -60,7 +63,7 @@ def _batched(stem: str, dtype: str, taps: int) -> Kernel:
         "out[b, o, t] = the sum over c, k of weight[o, c, k] * input[b, c, t * stride + k * dilation - left_padding]",
         (Array("out", ("f32",), "inout"), *_inputs(dtype, "input weight", _BATCHED)),
         partial(problem.describe_batched, taps=taps),
-        plan.plan_convolution,
+        plan_convolution,
         partial(samples.batched, dtype, taps),
     )
 
@@ -71,13 +74,13 @@ def _im2col(taps: int) -> Kernel:
         "out[b, g, t, c, k] = input[b, g * Ci + c, t * stride + k * dilation - left_padding]",
         (Array("out", ("f32",), "out"), *_inputs("f32", "input", _IM2COL)),
         partial(problem.describe_im2col, taps=taps),
-        plan.plan_im2col,
+        plan_im2col,
         partial(samples.im2col, taps),
     )
 
 
 def _conv1d(taps: int) -> Iterator[Kernel]:
-    for dtype in _TYPES:
+    for dtype in FLOAT:
         stem = "f32" if dtype == "f32" else f"{dtype}_f32"
         yield _chunk(stem, dtype, taps)
         yield _batched(stem, dtype, taps)
@@ -93,7 +96,7 @@ def _rolling(dtype: str) -> Iterator[Kernel]:
         "out[b, c, t] = silu(bias[c] + the sum over k of weight[c, k] * input[b, c, t - (kernel_size - 1) + k])",
         (out, *_inputs(dtype, "input weight bias", "channels kernel_size input_length output_length")),
         problem.describe_prefill,
-        plan.plan_prefill,
+        plan_prefill,
         partial(samples.prefill, dtype),
     )
     yield Kernel(
@@ -101,7 +104,7 @@ def _rolling(dtype: str) -> Iterator[Kernel]:
         "conv_state[b, c] = the last kernel_size samples of input[b, c]",
         (Array("conv_state", (dtype,), "out"), *_inputs(dtype, "input", "kernel_size input_length len")),
         problem.describe_prefill_state,
-        plan.plan_state_copy,
+        plan_state_copy,
         partial(samples.prefill_state, dtype),
     )
     yield Kernel(
@@ -109,7 +112,7 @@ def _rolling(dtype: str) -> Iterator[Kernel]:
         "out[b, c] = silu of the convolution of conv_state[b, c, 1:] and input[b, c]; the state moves down one slot",
         (out, state, *_inputs(dtype, "input weight bias", "channels kernel_size len")),
         problem.describe_update,
-        plan.plan_update,
+        plan_update,
         partial(samples.update, dtype),
     )
     yield Kernel(
@@ -117,13 +120,13 @@ def _rolling(dtype: str) -> Iterator[Kernel]:
         "conv_state[b, c, kernel_size - 1] = input[b, c]",
         (state, *_inputs(dtype, "input", "kernel_size len")),
         problem.describe_append_state,
-        plan.plan_state_copy,
+        plan_state_copy,
         partial(samples.append_state, dtype),
     )
 
 
 KERNELS = [
-    *map(_conv2d, _TYPES),
+    *map(_conv2d, FLOAT),
     *(kernel for taps in _TAPS for kernel in _conv1d(taps)),
-    *(kernel for dtype in _TYPES for kernel in _rolling(dtype)),
+    *(kernel for dtype in FLOAT for kernel in _rolling(dtype)),
 ]

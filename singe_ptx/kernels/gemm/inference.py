@@ -60,7 +60,7 @@ def _orient(call: Call, array: Listed) -> tuple[Listed, Layout, bool]:
         is_transposed_view = layout.rank == len(array.sizes) > 1 and (layout.strides[-2] == 1 or layout.shape[-2] == 1)
         if not (array.flag and all_omitted and is_transposed_view):
             unless = ", or a transposed view with its sizes, strides and flag omitted" if array.flag else ""
-            call.refuse(array.name, f"a last stride of 1{unless}", f"strides {layout.strides}")
+            call.refuse(array.name, f"a contiguous last axis{unless}", f"strides {layout.strides}")
         layout, transposed = layout._replace(shape=_swapped(layout.shape), strides=_swapped(layout.strides)), True
     return array._replace(sizes=_swapped(array.sizes)) if transposed else array, layout, transposed
 

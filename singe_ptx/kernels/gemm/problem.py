@@ -87,10 +87,8 @@ def describe_batched(call: Call) -> Product:
     product = _product(call, infer(call, _BATCHED, {"batches": batches}, _BATCHED[0].sizes))
     if call.given("masked_rows") is None:
         return product
-    masked_rows = call.array("masked_rows")
-    if not masked_rows.is_compact:
-        call.refuse("masked_rows", "a compact array", f"strides {masked_rows.strides}")
-    call.reach("masked_rows", (batches if product.out.layout.size else 0,), (1,))
+    call.array("masked_rows")
+    call.dense("masked_rows", batches if product.out.layout.size else 0)
     return replace(product, is_masked=True)
 
 
@@ -116,8 +114,7 @@ def describe_matvec(call: Call, reduction: int) -> Product:
         call.refuse("rhs", f"shape [columns, {reduction}]", list(call.given("rhs").shape))
     for name, length in (("out", columns), ("lhs", reduction)):
         layout: Layout = call.given(name)
-        if not layout.has_compact_rows:
-            call.refuse(name, "a last stride of 1", f"strides {layout.strides}")
+        call.require_compact_rows(name)
         if from_shapes and layout.known and layout.shape not in ((length,), (1, length)):
             call.refuse(name, f"shape [{length}] or [1, {length}]", list(layout.shape))
         call.reach(name, (length if columns else 0,), (1,))

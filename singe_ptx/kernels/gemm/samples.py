@@ -1,10 +1,7 @@
 """Calls that between them reach every value of every constant that the dense planner can choose."""
 
-from collections.abc import Iterator
-from typing import Any
-
 from ...arguments.layout import Layout
-from ..signature import Array, Scalar
+from ..signature import Array, Sample, Samples, Scalar
 
 # (rows, columns, reduction), and the operands that are transposed if the kernel has flags for that.
 _CASES = [
@@ -28,14 +25,14 @@ _CASES = [
 
 def product_samples(
     parameters: tuple[Array | Scalar, ...], is_batched: bool, transposed: tuple[str, ...] | None
-) -> Iterator[dict[str, Any]]:
+) -> Samples:
     """`transposed` names the operands that the kernel stores transposed, or is None if it has flags for that."""
     dtypes = {array.name: array.dtypes[0] for array in parameters if isinstance(array, Array)}
     batch = (1,) * is_batched
     # A compact kernel has the variants of the one with flags.
     for (m, n, k), flags in _CASES if transposed is None else _CASES[:1]:
         flipped = flags if transposed is None else transposed
-        sample: dict[str, Any] = {"out": Layout.compact(dtypes["out"], *batch, m, n)}
+        sample: Sample = {"out": Layout.compact(dtypes["out"], *batch, m, n)}
         for name, shape in (("lhs", (m, k)), ("rhs", (k, n))):
             sample[name] = Layout.compact(dtypes[name], *batch, *(shape[::-1] if name in flipped else shape))
         if transposed is None:
@@ -45,7 +42,7 @@ def product_samples(
         yield sample
 
 
-def matvec_samples(reduction: int) -> Iterator[dict[str, Any]]:
+def matvec_samples(reduction: int) -> Samples:
     yield {
         "out": Layout.compact("f32", 16384),
         "lhs": Layout.compact("f16", reduction),

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Literal
 
+from ...dtypes import FLOAT
 from ..call import Call
 from ..signature import Array, Kernel, Scalar
 from .plan import plan_product
@@ -103,7 +104,7 @@ def _matvec(reduction: int) -> Kernel:
 
 KERNELS = [
     *(make(suffix) for make in (_plain, _scaled, _batched) for suffix in _TYPES),
-    *(_masked(dtype) for dtype in ("f32", "f16", "bf16")),
+    *(_masked(dtype) for dtype in FLOAT),
     *(_compact(stem, suffix, transposed) for stem, (transposed, suffixes) in _COMPACT.items() for suffix in suffixes),
     *(_matvec(reduction) for reduction in (1024, 2048, 3072)),
 ]

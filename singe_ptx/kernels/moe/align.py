@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from ...devices.traits import MAX_BLOCK_THREADS, Traits
 from ..arithmetic import cdiv, round_up
 from ..call import Call
-from ..plan import Argument, Plan, Pointer, Step, Variant
-from .extents import entries, limited, require_extents
+from ..plan import Argument, Plan, Step, Variant, pointers
+from .extents import limited, require_extents
 
 ARRAYS = ("topk_ids", "sorted_token_ids", "expert_ids", "num_tokens_post_pad", "cumsum", "max_expert_count")
 
@@ -29,7 +29,7 @@ class Alignment:
 def _length(call: Call, parameter: str, array: str) -> int:
     given = call.size(parameter)
     length = call.array(array).size if given is None else given
-    entries(call, array, length)
+    call.dense(array, length)
     return limited(call, parameter, length)
 
 
@@ -37,9 +37,9 @@ def describe_alignment(call: Call) -> Alignment:
     require_extents(call)
     block_size = call.size("block_size", least=1) or 1
     experts = call.size("expert_count", least=1) or max(call.array("cumsum").size - 1, 1)
-    entries(call, "cumsum", limited(call, "expert_count", experts) + 1)
-    entries(call, "num_tokens_post_pad", 1)
-    entries(call, "max_expert_count", 1)
+    call.dense("cumsum", limited(call, "expert_count", experts) + 1)
+    call.dense("num_tokens_post_pad", 1)
+    call.dense("max_expert_count", 1)
     assignments = _length(call, "element_count", "topk_ids")
     slots, blocks = (
         _length(call, "sorted_token_ids_len", "sorted_token_ids"),
@@ -72,7 +72,7 @@ def plan_alignment(alignment: Alignment, traits: Traits) -> Plan:
     plan, assignments, chunk_length = Plan(), alignment.assignments, _chunk_length(alignment)
     chunks = cdiv(assignments, chunk_length)
     arguments: dict[str, Argument] = {
-        **{name: Pointer(name) for name in ARRAYS},
+        **pointers(*ARRAYS),
         **vars(alignment),
         "counts": plan.reserve(4 * max(chunks, 1) * alignment.experts),
         "ranks": plan.reserve(4 * assignments),

@@ -11,7 +11,6 @@ from .extents import (
     choices_per_token,
     compact,
     count_from,
-    entries,
     fit,
     leading_length,
     leading_stride,
@@ -57,7 +56,7 @@ def _ragged(call: Call, rows: int, columns: int) -> Ragged:
     count = count_from(call, "virtual_output_len", max_rows * columns, "max_rows * columns")
     if count is None:
         count = max(call.array("row_indptr").size - 1, 0)
-    entries(call, "row_indptr", count and count + 1)
+    call.dense("row_indptr", count and count + 1)
     return Ragged(limited(call, "row_indptr", count), limited(call, "out", rows if columns else 0), max_rows)
 
 
@@ -93,8 +92,7 @@ def describe_scaled_ragged(call: Call) -> RoutedProduct:
     columns, reduction, _ = _sizes(call, _OUT, _FP8_LHS, _FP8_RHS)
     block = call.size("scale_block", least=1) or 1
     across, down = cdiv(columns, block), cdiv(reduction, block)
-    if not call.array("lhs_scale").has_compact_rows:
-        call.refuse("lhs_scale", "a last stride of 1", f"strides {call.array('lhs_scale').strides}")
+    call.require_compact_rows("lhs_scale")
     out_rows, out_stride = rows_held(call, "out", "output_row_stride", columns)
     scale_rows, scale_stride = rows_held(call, "lhs_scale", "lhs_scale_row_stride", down)
     rows = min(out_rows, scale_rows, fit(compact(call, "lhs"), reduction, reduction))
@@ -131,7 +129,7 @@ def describe_groups(call: Call) -> RoutedProduct:
     count = count_from(call, "virtual_output_len", max_rows * max_columns, "max_rows * max_columns")
     count = limited(call, "rows", call.array("rows").size if count is None else count)
     for name in GROUP_ARRAYS:
-        entries(call, name, count)
+        call.dense(name, count)
     out, lhs, rhs = (reached(call, name, (1, compact(call, name).size), (0, 1)) for name in ("out", "lhs", "rhs"))
     max_reduction = UNLIMITED - 1 if max_reduction is None else max_reduction
     rhs = replace(rhs, transposed=bool(call.given("transpose_rhs")))
@@ -145,7 +143,7 @@ def _expert_count(call: Call) -> int:
         if weights.rank != 3 or weights.shape[0] != count:
             expected = f"shape [{count}, columns, reduction], as in m_sizes, since expert_count is omitted"
             call.refuse("weights", expected, list(weights.shape))
-    entries(call, "m_sizes", count)
+    call.dense("m_sizes", count)
     return limited(call, "expert_count", count)
 
 
@@ -162,7 +160,7 @@ def describe_sorted(call: Call) -> RoutedProduct:
     lhs_rows, lhs_stride = rows_held(call, "input", "input_row_stride", reduction)
     routing = Routing()
     if gathers or scatters:
-        entries(call, "gather_indices", rows)
+        call.dense("gather_indices", rows)
         limit = min(UNLIMITED, lhs_rows * top_k if gathers else UNLIMITED, out_rows if scatters else UNLIMITED)
         routing = Routing("gather_indices", limit, top_k, scatters)
     else:
@@ -218,10 +216,10 @@ def describe_experts(call: Call) -> RoutedProduct:
     tokens, listed_slots = cdiv(assignments, top_k), compact(call, "sorted_token_ids").size
     call.redundant("output_len", listed_slots * columns, "len(sorted_token_ids) * columns")
     slots = limited(call, "sorted_token_ids", min(listed_slots, compact(call, "expert_ids").size * block_size))
-    entries(call, "num_tokens_post_pad", 1)
+    call.dense("num_tokens_post_pad", 1)
     factors = "routed_weight" if call.given("mul_routed_weight") else None
     if factors:
-        entries(call, factors, assignments)
+        call.dense(factors, assignments)
     else:
         call.reach("routed_weight", (0,), (1,))
     experts, strides = _experts_held(call, columns, reduction)

@@ -21,16 +21,8 @@ def limited(call: Call, name: str, size: int) -> int:
 
 
 def compact(call: Call, name: str) -> Layout:
-    layout = call.array(name)
-    if not layout.is_compact:
-        call.refuse(name, "a compact array", f"shape {layout.shape} with strides {layout.strides}")
-    return layout
-
-
-def entries(call: Call, name: str, count: int) -> None:
-    """Checks a compact array of which the first `count` entries are used."""
-    compact(call, name)
-    call.reach(name, (count,), (1,))
+    call.require_compact(name)
+    return call.array(name)
 
 
 def leading_length(call: Call, name: str, omitted: str) -> int:

@@ -25,16 +25,9 @@ class Quantization:
 
 
 def _three_axes(call: Call, name: str) -> Layout:
-    layout = call.array(name)
-    if layout.rank > 3:
-        call.refuse(name, "at most 3 axes", f"shape {layout.shape}")
-    if not layout.has_compact_rows:
-        call.refuse(name, "a last stride of 1", f"strides {layout.strides}")
-    shape = (1, 1, 1, *layout.shape)[-3:]
-    strides = (
-        stride if length > 1 else 0 for length, stride in zip(shape, (0, 0, 0, *layout.strides)[-3:], strict=True)
-    )
-    return layout._replace(shape=shape, strides=tuple(strides))
+    layout = call.rows(name, 3)
+    axes = zip(layout.shape, layout.strides, strict=True)
+    return layout._replace(strides=tuple(stride if length > 1 else 0 for length, stride in axes))
 
 
 def describe_quantization(call: Call) -> Quantization:

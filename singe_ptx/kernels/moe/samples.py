@@ -1,14 +1,10 @@
 """Calls that between them reach every variant of the family's planners."""
 
-from collections.abc import Iterator
-from typing import Any
-
 from ...arguments.layout import Layout
 from ...dtypes import FLOAT
 from ..arithmetic import cdiv
+from ..signature import Sample, Samples
 from .contracts import GROUP_ARRAYS
-
-Samples = Iterator[dict[str, Any]]
 
 _compact = Layout.compact
 
@@ -72,7 +68,7 @@ def sorted_samples(dtype: str) -> Samples:
         }
 
 
-def _slots(rows: int, experts: int, block_size: int) -> dict[str, Any]:
+def _slots(rows: int, experts: int, block_size: int) -> Sample:
     slots = rows + experts * (block_size - 1)
     return {
         "sorted_token_ids": _compact("i32", slots),

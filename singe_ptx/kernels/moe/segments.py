@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from ...devices.traits import MAX_BLOCK_THREADS, Traits
 from ..arithmetic import cdiv, round_up
-from ..plan import Argument, Plan, Pointer, Step, Variant
+from ..plan import Argument, Plan, Pointer, Step, Variant, pointers
 from .contracts import GROUP_ARRAYS
 from .problem import MAX_SIZE, Blocks, Groups, Ragged, RoutedProduct, Sorted
 
@@ -71,7 +71,7 @@ def add_table(plan: Plan, product: RoutedProduct, traits: Traits, tile_height: i
                 "layouts": layouts,
                 **{f"{each.name}_span": each.layout.size for each in (product.out, product.lhs, product.rhs)},
             }
-    arguments |= {name: Pointer(name) for name in arrays}
+    arguments |= pointers(*arrays)
     arguments |= {"segments": table, "tile_height": tile_height, "tile_width": tile_width}
     block = min(MAX_BLOCK_THREADS, round_up(max(records + _CLOSING_RECORDS, threads), 32))
     variant = Variant.of(f"moe/segments_of_{source}.ptx", traits)

@@ -43,7 +43,6 @@ def describe_broadcast(operation: str, call: Call) -> Map:
 def _dense_layouts(call: Call) -> dict[str, Layout]:
     """The parameters are named for their roles."""
     layouts: dict[str, Layout] = {name: call.given(name) for name in ("out", "a", "b") if call.given(name)}
-    for name, layout in layouts.items():
-        if layout.known and not layout.is_compact:
-            call.refuse(name, "a dense row-major array", f"shape {layout.shape} with strides {layout.strides}")
+    for name in layouts:
+        call.require_compact(name)
     return layouts

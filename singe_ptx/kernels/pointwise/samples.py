@@ -1,13 +1,9 @@
 """Calls that between them give each constant of ptx/pointwise/map.ptx every value that the planner can."""
 
-from collections.abc import Iterator
-from typing import Any
-
 from ...arguments.layout import Layout
 from ...dtypes import FLOAT, HALF
 from ..activations import ACTIVATIONS
-
-Samples = Iterator[dict[str, Any]]
+from ..signature import Samples
 
 _SHAPE = (4, 128, 4096)
 _ODD_SHAPE = (4, 128, 333)

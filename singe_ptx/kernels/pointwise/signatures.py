@@ -6,7 +6,7 @@ from functools import partial
 from ...dtypes import ANY, FLOAT, HALF
 from ..activations import ACTIVATIONS
 from ..call import Call
-from ..signature import REQUIRED, Array, Kernel, Scalar
+from ..signature import REQUIRED, Array, Kernel, Samples, Scalar
 from . import dense, samples, tensor
 from .plan import plan_map
 from .problem import Map
@@ -21,7 +21,7 @@ def _kernel(
     summary: str,
     parameters: tuple[Array | Scalar, ...],
     describe: Callable[[Call], Map],
-    calls: Callable[[], samples.Samples],
+    calls: Callable[[], Samples],
 ) -> Kernel:
     return Kernel(name, summary, parameters, describe, plan_map, calls)
 

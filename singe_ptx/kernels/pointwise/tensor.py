@@ -124,14 +124,7 @@ def _in_place(call: Call) -> Region:
 
 
 def _tensor(call: Call, name: str, rank: int = 3) -> Named:
-    """An array with any leading axes that were left off put back."""
-    layout = call.array(name)
-    missing = rank - layout.rank
-    if missing < 0:
-        call.refuse(name, f"a rank of at most {rank}", f"shape {layout.shape}")
-    if not layout.has_compact_rows:
-        call.refuse(name, "a contiguous last axis", f"strides {layout.strides}")
-    return name, layout._replace(shape=(1,) * missing + layout.shape, strides=(0,) * missing + layout.strides)
+    return name, call.rows(name, rank)
 
 
 def _shaped(call: Call, name: str, shape: tuple[int, ...], reason: str) -> Named:

@@ -132,29 +132,21 @@ def _weights(call: Call, format: str, name: str, shape: tuple[int, ...] | None =
 
 def _three_axes(call: Call, name: str, axes: str, expected: tuple[int, ...] | None = None) -> Stored:
     """The array with its omitted axes put back. An axis that is never stepped along gets a compact stride."""
-    layout = _with_compact_rows(call, name)
-    missing = 3 - layout.rank
-    shape = (1,) * missing + layout.shape
-    if missing < 0 or shape != (expected or shape):
-        call.refuse(name, f"shape {axes}" + (f" = {expected}" if expected else ""), f"shape {layout.shape}")
+    layout, got = call.rows(name, 3), f"shape {call.array(name).shape}"
+    shape = layout.shape
+    if expected and shape != expected:
+        call.refuse(name, f"shape {axes} = {expected}", got)
     if max(shape) > MAX_LENGTH:
-        call.refuse(name, f"no axis longer than {MAX_LENGTH}", f"shape {layout.shape}")
-    given = (0,) * missing + layout.strides
-    row_stride = given[1] if shape[1] > 1 and layout.size else shape[2]
-    batch_stride = given[0] if shape[0] > 1 and layout.size else shape[1] * row_stride
+        call.refuse(name, f"no axis longer than {MAX_LENGTH}", got)
+    row_stride = layout.strides[1] if shape[1] > 1 and layout.size else shape[2]
+    batch_stride = layout.strides[0] if shape[0] > 1 and layout.size else shape[1] * row_stride
     return Stored(name, Layout(layout.dtype, shape, (batch_stride, row_stride, 1), layout.misalignment))
 
 
 def _one_axis(call: Call, name: str, formula: str, length: int) -> Stored:
-    layout = _with_compact_rows(call, name)
+    layout = call.array(name)
+    call.require_compact_rows(name)
     if (layout.shape or (1,)) != (length,):
         expected = f"({formula},) = ({length},)" if formula else f"({length},)"
         call.refuse(name, f"shape {expected}", f"shape {layout.shape}")
     return Stored(name, layout)
-
-
-def _with_compact_rows(call: Call, name: str) -> Layout:
-    layout = call.array(name)
-    if not layout.has_compact_rows:
-        call.refuse(name, "a last stride of 1", f"strides {layout.strides}")
-    return layout

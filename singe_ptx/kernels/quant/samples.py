@@ -1,14 +1,10 @@
 """Calls that between them reach every value of every constant of ptx/quant."""
 
-from collections.abc import Iterator
-from typing import Any
-
 from ...arguments.layout import Layout
 from ...dtypes import FLOAT, HALF
 from ..activations import ACTIVATIONS
+from ..signature import Sample, Samples
 from .formats import STATISTICS, statistics_length, weights_per_element
-
-Sample = dict[str, Any]
 
 _F16, _BF16 = ("f16",) * 3, ("bf16",) * 3
 
@@ -39,7 +35,7 @@ def _stored(format: str, name: str, dtype: str, rows: int, reduction: int) -> Sa
     }
 
 
-def quantisation_samples(format: str) -> Iterator[Sample]:
+def quantisation_samples(format: str) -> Samples:
     for dtype, (rows, reduction) in zip(HALF, [(4096, 4096), (333, 334)], strict=True):
         yield {"input": Layout.compact(dtype, rows, reduction)} | _stored(format, "output", dtype, rows, reduction)
 
@@ -51,7 +47,7 @@ def product_sample(format: str | None, sizes: tuple[int, int, int], weights: str
     return (_stored(format, "matrix", weights, rows, reduction) if format else plain) | arrays
 
 
-def product_samples(format: str | None, many_tokens: bool) -> Iterator[Sample]:
+def product_samples(format: str | None, many_tokens: bool) -> Samples:
     # The formats share out the activations and the types of bias.
     turn = (None, "int8", "nf4").index(format)
     for number, (sizes, types) in enumerate(_MANY_TOKENS if many_tokens else _FEW_TOKENS):
@@ -68,7 +64,7 @@ def product_samples(format: str | None, many_tokens: bool) -> Iterator[Sample]:
             yield product_sample(format, (tokens, 14336, 4096), *_F16)
 
 
-def blend_samples() -> Iterator[Sample]:
+def blend_samples() -> Samples:
     for tokens, dtype in zip((4096, 1), HALF, strict=True):
         xa, xb, output = (Layout.compact(dtype, *shape) for shape in ((4096, 64), (tokens, 64), (tokens, 4096)))
         yield {"factor": Layout.compact("f32", 4), "xa": xa, "xb": xb, "output": output}

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from math import prod
 
-from ...arguments.layout import Layout, compact_strides, merge_axes
+from ...arguments.layout import Layout, merge_axes
 from ..call import Call
 
 MAX_SIZE = 2**32 - 1  # of the number of rows, and of their length
@@ -89,7 +89,7 @@ def _reduction(call: Call, is_mean: bool, sizes: tuple[int, ...], is_inferred: b
     out = call.given("out")
     if is_inferred and out.known and out.size != outer * inner:
         call.refuse("out", f"{outer * inner} element(s)", f"shape {out.shape}")
-    return Reduction(outer, length, inner, is_mean, _dense(call, "a", prod(sizes)), _dense(call, "out", outer * inner))
+    return Reduction(outer, length, inner, is_mean, call.dense("a", prod(sizes)), call.dense("out", outer * inner))
 
 
 def describe_dense_rows(operation: str, affine: tuple[str, ...], call: Call) -> Normalization:
@@ -105,7 +105,7 @@ def describe_dense_rows(operation: str, affine: tuple[str, ...], call: Call) -> 
                 call.refuse(name, f"shape {expected}", f"shape {call.given(name).shape}")
 
     def dense_rows(name: str, count: int) -> Rows:
-        layout = _dense(call, name, count * columns)
+        layout = call.dense(name, count * columns)
         return Rows(name, layout, 0, columns * layout.itemsize * (count > 1))
 
     weights = tuple(dense_rows(name, 1) for name in affine)
@@ -143,25 +143,13 @@ def _check_inferred(call: Call, sizes: dict[str, int], source: str) -> None:
             call.refuse(source, f"a shape that gives {name} below 2**32", f"shape {call.array(source).shape}")
 
 
-def _dense(call: Call, name: str, count: int) -> Layout:
-    layout: Layout = call.given(name)
-    if layout.known and not layout.is_compact:
-        expected = f"a dense, row-major array, with strides {compact_strides(layout.shape)}"
-        call.refuse(name, expected, f"strides {layout.strides}")
-    call.reach(name, (count,), (1,))
-    return layout
-
-
 def _tensor_shape(call: Call, name: str, rank: int = 3) -> tuple[int, ...]:
-    """With the leading axes of size 1 that were left off."""
-    layout = call.array(name)
-    if not 1 <= layout.rank <= rank:
-        call.refuse(name, f"1 to {rank} axes" if rank > 1 else "one axis", f"shape {layout.shape}")
-    if not layout.has_compact_rows:
-        call.refuse(name, "a contiguous last axis", f"strides {layout.strides}")
-    if max(prod(layout.shape[:-1]), layout.shape[-1]) > MAX_SIZE:
-        call.refuse(name, "fewer than 2**32 rows, of fewer than 2**32 elements", f"shape {layout.shape}")
-    return (1,) * (rank - layout.rank) + layout.shape
+    shape = call.rows(name, rank).shape
+    if not call.array(name).rank:
+        call.refuse(name, "at least one axis", "shape ()")
+    if max(prod(shape[:-1]), shape[-1]) > MAX_SIZE:
+        call.refuse(name, "fewer than 2**32 rows, of fewer than 2**32 elements", f"shape {call.array(name).shape}")
+    return shape
 
 
 def _require_shape(call: Call, name: str, shape: tuple[int, ...]) -> None:

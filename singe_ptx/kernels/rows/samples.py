@@ -1,14 +1,10 @@
 """Calls that between them reach every value of every constant that the planners can choose."""
 
-from collections.abc import Iterator
 from itertools import cycle, product
-from typing import Any
 
 from ...arguments.layout import Layout
-
-FLOATS = "f16", "bf16", "f32"
-
-Samples = Iterator[dict[str, Any]]
+from ...dtypes import FLOAT
+from ..signature import Samples
 
 # (rows, columns): a block, a few lanes, one row, odd lengths, clusters, and two passes.
 _ROW_SIZES = [
@@ -34,14 +30,14 @@ def dense_row_samples(dtype: str, affine: tuple[str, ...]) -> Samples:
 
 
 def in_place_samples(weight_rank: int) -> Samples:
-    for (rows, columns), (dtype, weight_type) in zip(_ROW_SIZES, cycle(product(FLOATS, FLOATS))):
+    for (rows, columns), (dtype, weight_type) in zip(_ROW_SIZES, cycle(product(FLOAT, FLOAT))):
         weight = Layout.compact(weight_type, *(1, columns)[-weight_rank:])
         yield {"x": Layout.compact(dtype, rows, 1, columns), **dict.fromkeys("wb" if weight_rank else "", weight)}
 
 
 def topk_samples() -> Samples:
     sizes = (4096, 128, 8), (4096, 8, 2), (1, 131072, 64), (1, 2**22, 64), (1, 131072, 1)
-    for (rows, columns, k), dtype in product(sizes, FLOATS):
+    for (rows, columns, k), dtype in product(sizes, FLOAT):
         yield {
             "input": Layout.compact(dtype, rows, columns),
             "values": Layout.compact(dtype, rows, k),

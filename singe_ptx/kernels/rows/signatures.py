@@ -3,13 +3,12 @@
 from collections.abc import Iterator
 from functools import partial
 
+from ...dtypes import FLOAT
 from ..signature import REQUIRED, Array, Kernel, Scalar
 from . import problem, samples
 from .plan_normalize import plan_normalization
 from .plan_sum import plan_reduction
 from .plan_topk import plan_topk
-
-_FLOATS = samples.FLOATS
 
 # name: the operation, the names of its weight and bias, and the summary
 _DENSE_ROWS = {
@@ -71,12 +70,12 @@ def _dense_rows(name: str, dtype: str) -> Kernel:
 
 def _in_place(name: str) -> Kernel:
     operation, weight_rank, summary = _IN_PLACE[name]
-    affine = [Array("w", _FLOATS), Array("b", _FLOATS)] if weight_rank else []
+    affine = [Array("w", FLOAT), Array("b", FLOAT)] if weight_rank else []
     eps = [Scalar("eps", "f32", REQUIRED)] if name.endswith("norm") else []
     return Kernel(
         name,
         summary,
-        (*affine, Array("x", _FLOATS, "inout"), *eps),
+        (*affine, Array("x", FLOAT, "inout"), *eps),
         partial(problem.describe_in_place, operation, weight_rank),
         plan_normalization,
         partial(samples.in_place_samples, weight_rank),
@@ -87,8 +86,8 @@ _TOPK = Kernel(
     "topk",
     "values, indices = the k largest elements of each row of input, in descending order, and their columns",
     (
-        Array("input", _FLOATS),
-        Array("values", _FLOATS, "out"),
+        Array("input", FLOAT),
+        Array("values", FLOAT, "out"),
         Array("indices", ("i32",), "out"),
         Scalar("renormalize", "bool", False),
     ),
@@ -98,8 +97,8 @@ _TOPK = Kernel(
 )
 
 KERNELS = [
-    *(kernel for dtype in _FLOATS for kernel in _reductions(dtype)),
-    *(_dense_rows(name, dtype) for name in _DENSE_ROWS for dtype in _FLOATS),
+    *(kernel for dtype in FLOAT for kernel in _reductions(dtype)),
+    *(_dense_rows(name, dtype) for name in _DENSE_ROWS for dtype in FLOAT),
     *map(_in_place, _IN_PLACE),
     _TOPK,
 ]

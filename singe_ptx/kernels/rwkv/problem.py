@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from math import prod
 from typing import NamedTuple
 
-from ...arguments.layout import ALIGNMENT, Layout
+from ...arguments.layout import ALIGNMENT
 from ..call import Call
 from ..plan import Pointer
 
@@ -139,12 +139,11 @@ def _like(call: Call, name: str, x: Rows, *planes: int) -> Rows:
 def _rows(call: Call, name: str, *expected: Length) -> Rows:
     """Checks an array's shape, where leading axes of length 1 may be left off."""
     layout = call.array(name)
-    missing = len(expected) - layout.rank
-    shape, strides = (1,) * missing + layout.shape, (0,) * missing + layout.strides
-    if missing < 0 or not all(map(_is_allowed, shape, expected)):
+    shape = (1,) * (len(expected) - layout.rank) + layout.shape
+    if len(shape) > len(expected) or not all(map(_is_allowed, shape, expected)):
         lengths = (" or ".join(map(str, dict.fromkeys(each))) if isinstance(each, tuple) else each for each in expected)
         call.refuse(name, f"shape ({', '.join(map(str, lengths))})", layout.shape)
-    _require_compact_rows(call, name, layout)
+    strides = call.rows(name, len(expected)).strides
     if max(*shape, prod(shape) // 32) > MAX_COUNT or prod(shape[:-1]) > MAX_COUNT:
         call.refuse(name, f"at most {MAX_COUNT} rows and columns, and 32 times as many elements", f"shape {shape}")
     steps = (stride * layout.itemsize * (length > 1) for length, stride in zip(shape[:-1], strides, strict=False))
@@ -155,16 +154,11 @@ def _is_allowed(length: int, expected: Length) -> bool:
     return isinstance(expected, str) or length in (expected if isinstance(expected, tuple) else (expected,))
 
 
-def _require_compact_rows(call: Call, name: str, layout: Layout) -> None:
-    if not layout.has_compact_rows:
-        call.refuse(name, "a contiguous last axis", f"strides {layout.strides}")
-
-
 def _cursors(call: Call, tokens: int, state: Rows) -> Cursors:
     layout = call.array("cursors")
     is_packed = layout.shape == (tokens,) or (tokens == 1 and not layout.shape)
     is_wide = layout.shape == (tokens, 3) or (tokens == 1 and layout[:2] == ("i32", (3,)))
     if not (is_packed or is_wide):
         call.refuse("cursors", f"an entry for each token: shape ({tokens},) or ({tokens}, 3)", layout.shape)
-    _require_compact_rows(call, "cursors", layout)
+    call.require_compact_rows("cursors")
     return Cursors(is_packed, 4 * layout.strides[0] if tokens > 1 else 0, tokens, state.shape[0])

@@ -1,11 +1,7 @@
 """Calls that between them reach every value of every constant of the RWKV planners."""
 
-from collections.abc import Iterator
-from typing import Any
-
 from ...arguments.layout import Layout
-
-Sample = dict[str, Any]
+from ..signature import Sample, Samples
 
 # (type, another type, a half type, channels)
 _TOKENWISE = [("f16", "f16", "f16", 2048), ("bf16", "f32", "bf16", 1001), ("f32", "bf16", "f16", 2048)]
@@ -29,34 +25,34 @@ def _alike(names: str, dtype: str, *shape: int) -> Sample:
     return dict.fromkeys(names.split(), Layout.compact(dtype, *shape))
 
 
-def token_shift_samples() -> Iterator[Sample]:
+def token_shift_samples() -> Samples:
     for dtype, other, _, channels in _TOKENWISE:
         rows = _alike("time_mix", other, 6, 1, channels) | _alike("input", dtype, 64, channels)
         yield _sequences(8, 64, 1, channels) | rows | _alike("output", dtype, 6, 64, channels)
 
 
-def channel_mix_samples(names: str) -> Iterator[Sample]:
+def channel_mix_samples(names: str) -> Samples:
     for dtype, _, _, channels in _TOKENWISE:
         yield _sequences(8, 64, 1, channels) | _alike(names, dtype, 64, channels)
 
 
-def control_k_samples() -> Iterator[Sample]:
+def control_k_samples() -> Samples:
     for dtype, other, half, channels in _TOKENWISE:
         yield _alike("p", half, channels) | _alike("a", other, 64, channels) | _alike("k", dtype, 64, channels)
 
 
-def time_first_samples() -> Iterator[Sample]:
+def time_first_samples() -> Samples:
     for (dtype, _, half, _), size in zip(_TOKENWISE, (64, 31, 64), strict=True):
         yield _alike("u", half, 32, size) | _alike("r x", dtype, 64, 32, size) | _alike("n", dtype, 4, 64, 32, size)
 
 
-def time_mix_v4_samples() -> Iterator[Sample]:
+def time_mix_v4_samples() -> Samples:
     for dtype, slots, tokens in [("f16", 64, 64), ("bf16", 1, 4096), ("f32", 64, 4096)]:
         rows = _alike("time_decay time_first", "f32", 2048) | _alike("k v r x", dtype, tokens, 2048)
         yield _sequences(slots, tokens, 4, 2048) | rows
 
 
-def time_mix_samples(version: int) -> Iterator[Sample]:
+def time_mix_samples(version: int) -> Samples:
     for dtype, slots, tokens, heads, size in _SEQUENCES:
         shape = (tokens, heads, size)
         if version == 7:

@@ -4,10 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ...traits import WARP
 from ..batch import Batch
 from ..decoding import Decoder, Run, Table
 from ..faults import Fault
-from ..lanes import WARP, Diverted, Lanes, warp_bits
+from ..lanes import Diverted, Lanes, warp_bits
 from .move import SCOPES
 from .warp import require_own_bit, together
 

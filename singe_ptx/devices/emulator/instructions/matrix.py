@@ -7,10 +7,11 @@ import re
 
 import numpy as np
 
+from ...traits import WARP
 from .. import numerics, spaces
 from ..decoding import DTYPES, Decoder, Run, Table
 from ..faults import Fault
-from ..lanes import WARP, Lanes
+from ..lanes import Lanes
 from ..spaces import UNITS
 from .mbarrier import shared_address
 from .move import gather, scatter

@@ -4,8 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ...traits import WARP
 from ..decoding import Decoder, Read, Run, Table
-from ..lanes import WARP, Diverted, Lanes, warp_bits
+from ..lanes import Diverted, Lanes, warp_bits
 from ..memory import poisoned
 
 _LANE_BITS = np.uint32(1) << np.arange(WARP, dtype=np.uint32)

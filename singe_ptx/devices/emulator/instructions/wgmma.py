@@ -6,13 +6,14 @@ from functools import lru_cache
 import numpy as np
 
 from ....source.syntax import Name
+from ...traits import WARP
 from .. import numerics, spaces
 from ..addresses import RANK_SHIFT
 from ..batch import Batch, Register
 from ..clocks import Actor
 from ..decoding import DTYPES, Decoder, Run, Table
 from ..faults import Fault, Unsupported
-from ..lanes import WARP, Diverted, Lanes
+from ..lanes import Diverted, Lanes
 from .matrix import ELEMENT_TYPES, accumulator_fragments, elements, fragment_rows, shape_of
 from .move import gather
 from .warp import together

@@ -1,0 +1,111 @@
+"""The launches of each routed kernel: its table of segments, then the product."""
+
+from ...devices.traits import Traits
+from ..gemm.tma import tensor_map
+from ..plan import Argument, Plan, Pointer, Step, Variant
+from .problem import RoutedProduct, Scales
+from .segments import Table, add_table, typical_rows
+from .tiling import choose_tiling
+
+_TILE = 128  # both sides of a tile in the kernels without TMA
+_MMA_STAGE_BYTES = 32 * 1024
+_MMA_SCALE_BYTES = 4 * 1024
+_SCALE_BATCH_BYTES = 132 * 36
+_BARRIER_AND_NOTE_BYTES = 32
+
+
+def _routing_arguments(product: RoutedProduct, table: Table) -> dict[str, Argument]:
+    """With those for the output and the scales, which every kernel takes alike."""
+    routing = product.routing
+    return {
+        "segments": table.segments,
+        "indices": Pointer(routing.indices) if routing.indices else 0,
+        "index_limit": routing.index_limit,
+        "top_k": routing.top_k,
+        "scatters": int(routing.scatters),
+        "factors": Pointer(routing.factors) if routing.factors else 0,
+        "out": product.out.pointer,
+        "out_stride": product.out.row_bytes,
+        "reduction": product.reduction,
+        **(_scale_arguments(product.scales) if product.scales else {}),
+    }
+
+
+def _scale_arguments(scales: Scales) -> dict[str, Argument]:
+    return {
+        "lhs_scales": scales.lhs.pointer,
+        "lhs_scale_stride": scales.lhs.row_bytes,
+        "rhs_scales": scales.rhs.pointer,
+        "rhs_scale_stride": scales.rhs.row_bytes,
+        "expert_scale_stride": scales.rhs.batch_bytes,
+        "group_n": scales.group_n,
+        "group_k": scales.group_k,
+    }
+
+
+def _operand_arguments(product: RoutedProduct, table: Table) -> dict[str, Argument]:
+    lhs = product.lhs
+    return _routing_arguments(product, table) | {
+        "lhs": lhs.pointer,
+        "lhs_stride": lhs.layout.itemsize if lhs.transposed else lhs.row_bytes,
+        "rhs": product.rhs.pointer,
+        "rhs_stride": product.rhs.row_bytes,
+        "expert_stride": product.rhs.batch_bytes,
+        "layouts": table.layouts,
+    }
+
+
+def add_hopper(plan: Plan, product: RoutedProduct, traits: Traits) -> None:
+    height, width, stages, cluster = choose_tiling(product, traits)
+    table = add_table(plan, product, traits, height * cluster, width)
+    lhs, gathers, depth = product.lhs, product.routing.top_k > 0, 128 // product.lhs.layout.itemsize
+    arguments = _routing_arguments(product, table)
+    arguments |= {"rhs_map": tensor_map(product.rhs, (depth, 64)), "columns": product.columns}
+    if gathers:
+        arguments |= {"lhs": lhs.pointer, "lhs_stride": lhs.row_bytes}
+    else:
+        arguments["lhs_map"] = tensor_map(lhs, (depth, 32))
+    constants = {"GATHER": int(gathers), "WIDTH": width, "STAGES": stages, "CLUSTER": cluster}
+    shared_bytes = stages * ((height + width) * 128 + _BARRIER_AND_NOTE_BYTES)
+    if product.scales:
+        variant = Variant.of("moe/scaled_wgmma.ptx", traits, OUT=product.out.dtype, **constants)
+        shared_bytes += stages * _SCALE_BATCH_BYTES
+    else:
+        k_major = int(product.rhs.transposed)
+        variant = Variant.of(
+            "moe/routed_wgmma.ptx", traits, T=lhs.dtype, RHS_K_MAJOR=k_major, HEIGHT=height, **constants
+        )
+        if not gathers:
+            del arguments["top_k"]
+        shared_bytes += 4 * 16 * (width + 16)  # the epilogue's buffers
+    why = f"Hopper, with operands that TMA can reach, and about {typical_rows(product)} rows to a segment"
+    grid = cluster * min(traits.sm_count // cluster, table.most_tiles)
+    plan.steps.append(Step(variant, grid, 384, arguments, why, shared_bytes))
+
+
+def add_mma(plan: Plan, product: RoutedProduct, traits: Traits, why: str) -> None:
+    table = add_table(plan, product, traits, _TILE, _TILE)
+    stage_bytes = _MMA_STAGE_BYTES + (_MMA_SCALE_BYTES if product.scales else 0)
+    blocks = 2 if traits.shared_bytes >= 4 * stage_bytes and not product.scales else 1
+    stages = min(3, traits.shared_bytes // (blocks * stage_bytes))
+    variant = Variant.of(
+        "moe/routed_mma.ptx",
+        traits,
+        T=product.lhs.dtype,
+        OUT=product.out.dtype,
+        RHS_K_MAJOR=int(product.rhs.transposed),
+        STAGES=stages,
+        BLOCKS=blocks,
+        WGMMA=int(traits.has_wgmma and not product.scales),
+    )
+    grid = min(blocks * traits.sm_count, table.most_tiles)
+    plan.steps.append(Step(variant, grid, 256, _operand_arguments(product, table), why, stages * stage_bytes))
+
+
+def add_fma(plan: Plan, product: RoutedProduct, traits: Traits, why: str) -> None:
+    table, lhs = add_table(plan, product, traits, _TILE, _TILE), product.lhs
+    k_major = int(product.rhs.transposed)
+    variant = Variant.of("moe/routed_fma.ptx", traits, T=lhs.dtype, OUT=product.out.dtype, RHS_K_MAJOR=k_major)
+    arguments = _operand_arguments(product, table)
+    arguments["lhs_step"] = lhs.row_bytes if lhs.transposed else lhs.layout.itemsize
+    plan.steps.append(Step(variant, min(2 * traits.sm_count, table.most_tiles), 256, arguments, why))
