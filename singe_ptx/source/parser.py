@@ -242,11 +242,11 @@ class _Parser(Cursor):
             self._parameters()
             self._tuning()
             self.expect(";")
-            return Label(at, name, marks_code=False)
+            return Label(at, name)
         if not (self.accept(".branchtargets") or self.accept(".calltargets")):
             return Label(at, name)
         targets = [operands.name(self)]
         while self.accept(","):
             targets.append(operands.name(self))
         self.expect(";")
-        return Label(at, name, marks_code=False, targets=tuple(targets))
+        return Label(at, name, targets=tuple(targets))

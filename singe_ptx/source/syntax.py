@@ -142,7 +142,6 @@ class Label:
 
     at: int
     name: str
-    marks_code: bool = True
     targets: tuple[Name, ...] = ()
 
 

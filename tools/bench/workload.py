@@ -6,6 +6,9 @@ from typing import Any, Protocol
 
 import torch
 
+DTYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32}
+TOLERANCE = {torch.float16: 2e-3, torch.bfloat16: 1.6e-2, torch.float32: 2e-5}  # for `assert_close`
+
 
 class Runnable(Protocol):
     def run(self, stream: Any = None) -> None: ...

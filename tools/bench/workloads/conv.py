@@ -10,16 +10,13 @@ from torch.nn import functional
 
 import singe_ptx as sp
 
-from ..workload import Case, Workload, assert_close, nbytes, poisoned, randn
-
-_TYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
-_TOLERANCE = {"f32": 2e-5, "f16": 2e-3, "bf16": 1.6e-2}
+from ..workload import DTYPES, TOLERANCE, Case, Workload, assert_close, nbytes, poisoned, randn
 
 
 def _conv2d_case(
     type: str, shape: tuple[int, int, int, int], channels_out: int, taps: int, stride: int, groups: int, dilation: int
 ) -> Case:
-    dtype, group_in = _TYPES[type], shape[1] // groups
+    dtype, group_in = DTYPES[type], shape[1] // groups
     padding = 0 if taps == stride else taps // 2 * dilation
     images, bias = randn(*shape, dtype=dtype), randn(channels_out, dtype=dtype)
     weight = randn(channels_out, group_in, taps, taps, dtype=dtype, scale=(group_in * taps**2) ** -0.5)
@@ -34,7 +31,7 @@ def _conv2d_case(
     return Case(
         [sp.Launcher(f"conv2d_bias_gelu_{type}").bind(out, images, weight, bias, **scalars)],
         partial(peer, images, weight, bias),
-        lambda _: assert_close(out, _exact(peer, images, weight, bias), _TOLERANCE[type]),
+        lambda _: assert_close(out, _exact(peer, images, weight, bias), TOLERANCE[out.dtype]),
         nbytes(out, images, weight, bias),
     )
 
@@ -42,7 +39,7 @@ def _conv2d_case(
 def _conv1d_case(
     name: str, type: str, shape: tuple[int, int, int], channels_out: int, taps: int, stride: int, groups: int
 ) -> Case:
-    dtype, group_in, padding = _TYPES[type], shape[1] // groups, (taps - 1) // 2
+    dtype, group_in, padding = DTYPES[type], shape[1] // groups, (taps - 1) // 2
     sequences = randn(*shape, dtype=dtype)
     weight = randn(channels_out, group_in, taps, dtype=dtype, scale=(group_in * taps) ** -0.5)
     out = poisoned(shape[0], channels_out, (shape[2] + 2 * padding - taps) // stride + 1, dtype=torch.float32)
@@ -50,13 +47,13 @@ def _conv1d_case(
     return Case(
         [sp.Launcher(name).bind(out, sequences, weight, stride=stride, left_padding=padding)],
         partial(peer, sequences, weight),
-        lambda _: assert_close(out, _exact(peer, sequences, weight), _TOLERANCE["f32"]),
+        lambda _: assert_close(out, _exact(peer, sequences, weight), TOLERANCE[out.dtype]),
         nbytes(out, sequences, weight),
     )
 
 
 def _prefill_case(type: str, shape: tuple[int, int, int], width: int) -> Case:
-    dtype, (_, channels, length) = _TYPES[type], shape
+    dtype, (_, channels, length) = DTYPES[type], shape
     sequences, out = randn(*shape, dtype=dtype), poisoned(*shape, dtype=dtype)
     weight, bias = randn(channels, width, dtype=dtype, scale=width**-0.5), randn(channels, dtype=dtype)
 
@@ -67,7 +64,7 @@ def _prefill_case(type: str, shape: tuple[int, int, int], width: int) -> Case:
     return Case(
         [sp.Launcher(f"causal_conv1d_prefill_silu_{type}").bind(out, sequences, weight, bias)],
         partial(peer, sequences, weight, bias),
-        lambda _: assert_close(out, _exact(peer, sequences, weight, bias), _TOLERANCE[type]),
+        lambda _: assert_close(out, _exact(peer, sequences, weight, bias), TOLERANCE[out.dtype]),
         nbytes(out, sequences, weight, bias),
     )
 

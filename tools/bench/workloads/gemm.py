@@ -8,9 +8,9 @@ import torch
 
 import singe_ptx as sp
 
-from ..workload import Case, Workload, assert_close, nbytes, poisoned, randn
+from ..workload import DTYPES, Case, Workload, assert_close, nbytes, poisoned, randn
 
-_DTYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32, "f64": torch.float64}
+_DTYPES = DTYPES | {"f64": torch.float64}
 
 
 def _product(kernel: str, sizes: tuple[int, ...], layout: str = "nn", arch: str | None = None) -> Case:

@@ -10,10 +10,8 @@ import torch
 
 import singe_ptx as sp
 
-from ..workload import Case, Workload, assert_close, nbytes, poisoned, randn
+from ..workload import DTYPES, TOLERANCE, Case, Workload, assert_close, nbytes, poisoned, randn
 
-_DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
-_TOLERANCES = {"f32": 2e-5, "f16": 2e-3, "bf16": 1.6e-2}
 _FP8 = torch.float8_e4m3fn
 _BLOCK_SIZE = 64
 _FUSED_PEER = "sort, gather, _grouped_mm, scale, scatter"
@@ -49,7 +47,7 @@ def _used_bytes(weights: Any, counts: Any) -> int:
 
 def _sorted_rows(dtype: str, tokens: int, top_k: int, experts: int, n: int, k: int, ragged: bool = False) -> Case:
     """`_grouped_mm` has a kernel only for aligned bf16. Otherwise the peer is one `mm` an expert, with sizes known."""
-    counts, element = _counts(_routing(tokens, top_k, experts), experts), _DTYPES[dtype]
+    counts, element = _counts(_routing(tokens, top_k, experts), experts), DTYPES[dtype]
     lhs, out = randn(tokens * top_k, k, dtype=element), poisoned(tokens * top_k, n, dtype=element)
     ends, segments, theirs = counts.cumsum(0).int(), _segments(counts), torch.empty_like(out)
     if ragged:
@@ -68,7 +66,7 @@ def _sorted_rows(dtype: str, tokens: int, top_k: int, experts: int, n: int, k: i
         [launch],
         peer,
         lambda _: assert_close(
-            out, _exact(lhs, rhs, counts), _TOLERANCES[dtype] * (max(1, k / 4096) if dtype == "f32" else 1)
+            out, _exact(lhs, rhs, counts), TOLERANCE[out.dtype] * (max(1, k / 4096) if dtype == "f32" else 1)
         ),
         nbytes(out, lhs) + _used_bytes(rhs, counts),
     )
@@ -155,7 +153,7 @@ def _fused(
 
 
 def _groups(dtype: str, shapes: list[tuple[int, int, int]]) -> Case:
-    element, (rows, columns, reductions) = _DTYPES[dtype], zip(*shapes, strict=True)
+    element, (rows, columns, reductions) = DTYPES[dtype], zip(*shapes, strict=True)
     sides = [(rows, reductions), (reductions, columns), (rows, columns)]
     offsets = [[*accumulate((h * w for h, w in zip(*side, strict=True)), initial=0)] for side in sides]
     lhs, rhs, out = (randn(each[-1], dtype=element) for each in offsets)
@@ -167,7 +165,7 @@ def _groups(dtype: str, shapes: list[tuple[int, int, int]]) -> Case:
 
     def check(_: Any) -> None:
         for left, right, result in zip(lefts, rights, results, strict=True):
-            assert_close(result, left.double() @ right.double(), _TOLERANCES[dtype])
+            assert_close(result, left.double() @ right.double(), TOLERANCE[out.dtype])
 
     return Case(
         [sp.Launcher(f"group_gemm_{dtype}").bind(out, lhs, rhs, *tables, max(rows), max(columns))],
@@ -178,7 +176,7 @@ def _groups(dtype: str, shapes: list[tuple[int, int, int]]) -> Case:
 
 
 def _quantize(dtype: str, rows: int, columns: int) -> Case:
-    values = randn(rows, columns, dtype=_DTYPES[dtype])
+    values = randn(rows, columns, dtype=DTYPES[dtype])
     codes, scales = torch.empty_like(values, dtype=_FP8), poisoned(rows, columns // 128, dtype=torch.float32)
 
     def peer() -> Any:

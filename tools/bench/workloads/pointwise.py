@@ -10,40 +10,38 @@ from torch.nn import functional
 
 import singe_ptx as sp
 
-from ..workload import Case, Workload, assert_close, nbytes, poisoned, randn
+from ..workload import DTYPES, TOLERANCE, Case, Workload, assert_close, nbytes, poisoned, randn
 
 Shape = tuple[int, ...]
 
-_DTYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32}
-_TOLERANCES = {torch.float16: 2e-3, torch.bfloat16: 1.6e-2, torch.float32: 2e-5}
 _BINARY = ("add", "sub", "mul", "div")
 
 
 def _case(name: str, arguments: tuple[Any, ...], out: Any, peer: Callable[[], Any], size: int) -> Case:
     def check(expected: Any) -> None:
-        assert_close(out, expected, _TOLERANCES[out.dtype])
+        assert_close(out, expected, TOLERANCE[out.dtype])
 
     return Case([sp.Launcher(name).bind(*arguments)], peer, check, size)
 
 
 def _elementwise(name: str, type: str, count: int, offset: int = 0) -> Case:
     """The first input starts `offset` elements into its buffer."""
-    inputs = [randn(count + skip, dtype=_DTYPES[type])[skip:] for skip in (offset, 0)[: 1 + (name in _BINARY)]]
+    inputs = [randn(count + skip, dtype=DTYPES[type])[skip:] for skip in (offset, 0)[: 1 + (name in _BINARY)]]
     if name in ("div", "log", "sqrt"):
         inputs[-1].abs_().add_(0.01)
-    out, peer = poisoned(count, dtype=_DTYPES[type]), getattr(torch, name, None) or getattr(functional, name)
+    out, peer = poisoned(count, dtype=DTYPES[type]), getattr(torch, name, None) or getattr(functional, name)
     return _case(f"{name}_{type}", (*inputs, out), out, partial(peer, *inputs), nbytes(out, *inputs))
 
 
 def _broadcast(name: str, type: str, a_shape: Shape, b_shape: Shape) -> Case:
-    a, b = randn(*a_shape, dtype=_DTYPES[type]), randn(*b_shape, dtype=_DTYPES[type]).abs_().add_(0.01)
-    out = poisoned(*torch.broadcast_shapes(a_shape, b_shape), dtype=_DTYPES[type])
+    a, b = randn(*a_shape, dtype=DTYPES[type]), randn(*b_shape, dtype=DTYPES[type]).abs_().add_(0.01)
+    out = poisoned(*torch.broadcast_shapes(a_shape, b_shape), dtype=DTYPES[type])
     return _case(f"broadcast_{name}_{type}", (a, b, out), out, partial(getattr(torch, name), a, b), nbytes(a, b, out))
 
 
 def _in_place(name: str, type: str, shape: Shape) -> Case:
     """Each keeps its values in range, however often it runs."""
-    x, y, factor = (randn(*each, dtype=_DTYPES[type]) for each in (shape, shape, shape[-1:]))
+    x, y, factor = (randn(*each, dtype=DTYPES[type]) for each in (shape, shape, shape[-1:]))
     own = y.clone()
     if name == "lerp":
         factor.sigmoid_()
@@ -53,7 +51,7 @@ def _in_place(name: str, type: str, shape: Shape) -> Case:
 
 
 def _move(name: str, type: str, shape: Shape) -> Case:
-    out, own = (poisoned(*shape, dtype=_DTYPES[type]) for _ in range(2))
+    out, own = (poisoned(*shape, dtype=DTYPES[type]) for _ in range(2))
     if name == "fill":
         return _case(name, (out, 1.5), out, lambda: own.fill_(1.5), nbytes(out))
     if name == "embed":
@@ -88,7 +86,7 @@ def _sweep() -> Iterator[Workload]:
         return rng.choice([1, 2, 8]), rng.choice([1, rng.randrange(256, 4096)]), rng.choice([768, 2560, 4096, 5120])
 
     for name in (*_BINARY, "exp", "log", "sqrt", "tanh", "sigmoid", "silu", "gelu", "relu"):
-        type, count = rng.choice(list(_DTYPES)), rng.randrange(2**10, 2 ** rng.choice([16, 22, 26, 26]))
+        type, count = rng.choice(list(DTYPES)), rng.randrange(2**10, 2 ** rng.choice([16, 22, 26, 26]))
         offset = rng.choice([0, 0, 1])
         label = f"{name}_{type} {count}" + " misaligned" * offset
         yield Workload(label, name, partial(_elementwise, name, type, count, offset))
@@ -105,7 +103,7 @@ def _sweep() -> Iterator[Workload]:
         ((1, 1, 4096), (4096,)),
     ]
     for a, b in broadcasts:
-        name, type = rng.choice(_BINARY), rng.choice(list(_DTYPES))
+        name, type = rng.choice(_BINARY), rng.choice(list(DTYPES))
         label = f"broadcast_{name}_{type} {a} with {b}".replace(", ", ",")
         yield Workload(label, name, partial(_broadcast, name, type, a, b))
     peers = {"embed": "embedding", "blit": "copy_", "transpose": "copy_", "fill": "fill_"}

@@ -9,9 +9,8 @@ from torch.nn.functional import linear
 
 import singe_ptx as sp
 
-from ..workload import Case, Workload, assert_close, nbytes, poisoned, randn
+from ..workload import DTYPES, Case, Workload, assert_close, nbytes, poisoned, randn
 
-_DTYPES = {"f16": torch.float16, "bf16": torch.bfloat16}
 _TOLERANCES = {("vec", "f16"): 2e-3, ("vec", "bf16"): 1.6e-2, ("mat", "f16"): 4e-3, ("mat", "bf16"): 2.4e-2}
 
 
@@ -40,8 +39,8 @@ def _decoded(format: str, stored: list[Any]) -> Any:
 
 
 def _product(kind: str, format: str, tokens: int, rows: int, width: int, dtype: str = "f16") -> Case:
-    weights, source = randn(rows, width, dtype=_DTYPES[dtype], scale=0.02), randn(tokens, width, dtype=_DTYPES[dtype])
-    output = poisoned(tokens, rows, dtype=_DTYPES[dtype])
+    weights, source = randn(rows, width, dtype=DTYPES[dtype], scale=0.02), randn(tokens, width, dtype=DTYPES[dtype])
+    output = poisoned(tokens, rows, dtype=DTYPES[dtype])
     stored = [weights]
     if format != "fp16":
         stored = _storage(format, weights)
@@ -92,7 +91,7 @@ def _random_products(count: int) -> list[Workload]:
         tokens = choose([1, 1, 2, 4, 7, 16, 24, 48, 64, 100, 200, 512, 1000, 4096])
         sizes = tokens, choose([*widths, 1001, 11008]), choose(widths)
         format = ("fp16", "int8", "nf4")[number % 3]
-        workloads.append(product_workload("vec" if tokens < 8 else "mat", format, sizes, choose(list(_DTYPES))))
+        workloads.append(product_workload("vec" if tokens < 8 else "mat", format, sizes, choose(["f16", "bf16"])))
     return workloads
 
 

@@ -10,10 +10,8 @@ from torch.nn import functional
 
 import singe_ptx as sp
 
-from ..workload import Case, Workload, assert_close, nbytes, poisoned, randn
+from ..workload import DTYPES, TOLERANCE, Case, Workload, assert_close, nbytes, poisoned, randn
 
-_DTYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32}
-_TOLERANCE = {"f16": 2e-3, "bf16": 1.6e-2, "f32": 2e-5}
 _EPS = 1e-5
 
 # By kernel: how many weights it takes, and its peer.
@@ -26,42 +24,42 @@ _ROW_PEERS: dict[str, tuple[int, Any]] = {
 
 def _sum(dtype: str, *shape: int) -> Case:
     """Of a flat array, or over the middle one of three axes."""
-    a, is_flat = randn(*shape, dtype=_DTYPES[dtype], scale=0.25), len(shape) == 1
+    a, is_flat = randn(*shape, dtype=DTYPES[dtype], scale=0.25), len(shape) == 1
     out, axis = poisoned(*(1,) if is_flat else shape[::2], dtype=a.dtype), 0 if is_flat else 1
     return Case(
         [sp.Launcher(f"sum_{dtype}" if is_flat else f"sum_axis_{dtype}").bind(a, out)],
         lambda: a.sum(axis),
-        lambda _: assert_close(out, a.sum(axis, dtype=torch.float64), _TOLERANCE[dtype]),
+        lambda _: assert_close(out, a.sum(axis, dtype=torch.float64), TOLERANCE[out.dtype]),
         nbytes(a, out),
     )
 
 
 def _row_kernel(name: str, dtype: str, rows: int, columns: int) -> Case:
     count, peer = _ROW_PEERS[name]
-    x, out = randn(rows, columns, dtype=_DTYPES[dtype]), poisoned(rows, columns, dtype=_DTYPES[dtype])
+    x, out = randn(rows, columns, dtype=DTYPES[dtype]), poisoned(rows, columns, dtype=DTYPES[dtype])
     affine = [randn(columns, dtype=x.dtype) for _ in range(count)]
     return Case(
         [sp.Launcher(f"{name}_{dtype}").bind(x, *affine, out)],
         lambda: peer(x, *affine),
         # Softmax over a long row is subnormal in f16, where one step is more than the usual tolerance.
-        lambda expected: assert_close(out, expected, max(_TOLERANCE[dtype], columns * 2**-24 * (dtype == "f16"))),
+        lambda expected: assert_close(out, expected, max(TOLERANCE[out.dtype], columns * 2**-24 * (dtype == "f16"))),
         nbytes(x, out, *affine),
     )
 
 
 def _group_norm(dtype: str, tokens: int, heads: int, size: int) -> Case:
-    x = randn(tokens, heads, size, dtype=_DTYPES[dtype])
+    x = randn(tokens, heads, size, dtype=DTYPES[dtype])
     weight, bias, original = randn(heads, size, dtype=x.dtype), randn(heads, size, dtype=x.dtype), x.clone()
     return Case(
         [sp.Launcher("group_norm").bind(weight, bias, x, _EPS)],
         lambda: functional.group_norm(original.view(tokens, -1), heads, weight.view(-1), bias.view(-1), _EPS),
-        lambda expected: assert_close(x.view(tokens, -1), expected, 2 * _TOLERANCE[dtype]),
+        lambda expected: assert_close(x.view(tokens, -1), expected, 2 * TOLERANCE[x.dtype]),
         nbytes(x, x, weight, bias),
     )
 
 
 def _topk(dtype: str, rows: int, columns: int, k: int) -> Case:
-    x, values = randn(rows, columns, dtype=_DTYPES[dtype]), poisoned(rows, k, dtype=_DTYPES[dtype])
+    x, values = randn(rows, columns, dtype=DTYPES[dtype]), poisoned(rows, k, dtype=DTYPES[dtype])
     indices = torch.zeros((rows, k), dtype=torch.int32, device="cuda")
 
     def check(expected: Any) -> None:
@@ -83,7 +81,7 @@ def _row_workload(name: str, dtype: str, rows: int, columns: int, *goals: float)
 
 
 def _sweep() -> Iterator[Workload]:
-    rng, dtypes = random.Random(0), list(_DTYPES)
+    rng, dtypes = random.Random(0), list(DTYPES)
     widths = [64, 128, 197, 768, 1001, 2560, 3584, 4099, 8192, 12288]
     vocabularies = [32000, 50257, 65536, 128256, 151936, 262144, 1_000_000]
     for name in _ROW_PEERS:

@@ -15,10 +15,9 @@ from ...examples.rwkv_checkpoint import Sizes, random_checkpoint
 from ...examples.rwkv_weights import Weights
 from .. import rwkv_peer
 from ..rwkv_torch import TorchDecoder
-from ..workload import Case, Workload, assert_close, nbytes, poisoned, randn
+from ..workload import DTYPES, TOLERANCE, Case, Workload, assert_close, nbytes, poisoned, randn
 
-_DTYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32}
-_TOLERANCE = {torch.float16: 2e-3, torch.bfloat16: 1.6e-2, torch.float32: 1e-4}
+_TOLERANCE = TOLERANCE | {torch.float32: 1e-4}
 _USUAL = "the usual CUDA kernel"
 _MODEL = Sizes(7, layers=24, vocabulary=65536, channels=2048, hidden=8192, head_size=64, ranks=(96, 96, 64, 256))
 
@@ -116,11 +115,11 @@ def _sweep() -> Iterator[Workload]:
     rng = random.Random(7)
     batches = [(1, 1), (96, 1), (64, 8), (1, 4000), (3, 700), (24, 200)]  # (sequences, the most tokens in one)
     for version, (slots, longest) in product((7, 7, 6, 5, 4), batches):
-        dtype, heads = rng.choice([*_DTYPES, "f16", "bf16"]), rng.choice([12, 16, 32, 40, 64])
+        dtype, heads = rng.choice([*DTYPES, "f16", "bf16"]), rng.choice([12, 16, 32, 40, 64])
         size = rng.choice([64, 64, 64, 64, 32, 128])
         lengths = [rng.randint(longest // 4 + 1, longest) for _ in range(slots)]
         name = f"time_mix_v{version} {dtype} {sum(lengths)} tokens in {slots} sequences, {heads} heads of {size}"
-        yield Workload(name, _USUAL, partial(_time_mix, version, _DTYPES[dtype], lengths, heads, size))
+        yield Workload(name, _USUAL, partial(_time_mix, version, DTYPES[dtype], lengths, heads, size))
     mixed = partial(_time_mix, 7, torch.float16, [1] * 127 + [300], 32)
     yield Workload("time_mix_v7 f16 127 sequences x 1 token and one of 300, 32 heads", _USUAL, mixed)
     others = {
@@ -131,9 +130,9 @@ def _sweep() -> Iterator[Workload]:
     }
     for kernel, make in others.items():
         for slots, length in [(rng.randint(1, 64), 1), (rng.randint(4, 8), rng.randint(500, 2000))]:
-            dtype, channels = rng.choice(list(_DTYPES)), rng.choice([768, 2048, 2560, 4096])
+            dtype, channels = rng.choice(list(DTYPES)), rng.choice([768, 2048, 2560, 4096])
             name = f"{kernel} {dtype} {slots}x{length}x{channels}"
-            yield Workload(name, "PyTorch", partial(make, _DTYPES[dtype], slots, length, channels))
+            yield Workload(name, "PyTorch", partial(make, DTYPES[dtype], slots, length, channels))
 
 
 WORKLOADS = [
