@@ -31,9 +31,18 @@ class _TagLines(Extension):
             yield token
 
 
+def _register_list(name: str, count: int, first: int = 0) -> list[str]:
+    return [f"{name}{first + i}" for i in range(count)]
+
+
 def _registers(name: str, count: int, first: int = 0) -> str:
     """A vector operand of numbered registers: registers("%a", 2, 4) is {%a4, %a5}."""
-    return "{" + ", ".join(f"{name}{first + i}" for i in range(count)) + "}"
+    return "{" + ", ".join(_register_list(name, count, first)) + "}"
+
+
+def _when(guard: str | None) -> str:
+    """What goes before an instruction that may have a guard."""
+    return f"@{guard} " if guard else ""
 
 
 def _without_indent(value: Any) -> Any:
@@ -59,7 +68,7 @@ def _environment() -> jinja2.Environment:
         finalize=_without_indent,
         extensions=[_TagLines],
     )
-    environment.globals.update(registers=_registers, min=min, max=max)
+    environment.globals.update(registers=_registers, register_list=_register_list, when=_when, min=min, max=max)
     return environment
 
 
