@@ -27,7 +27,15 @@ def fingerprint(values: tuple[Any, ...], names: tuple[str, ...]) -> tuple[tuple 
         kind = type(value)
         if kind in _tensor_types:
             address = value.data_ptr()
-            key += (value.dtype, value.shape, value.stride(), value.get_device(), value.requires_grad, address & 15)
+            key += (
+                value.dtype,
+                value.shape,
+                value.stride(),
+                value.get_device(),
+                value.requires_grad,
+                value.is_neg(),
+                address & 15,
+            )
             late.append(address)
             continue
         if kind is DeviceArray:

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import singe_ptx as sp
+from singe_ptx.calling.repeat import fingerprint
 from tests.harness import assert_close, assert_same_bits, random
 from tests.reference.gemm import product
 from tests.snippets import SAXPY
@@ -42,6 +43,17 @@ def test_torch_tensors_as_arguments(torch):
         assert_close(out.cpu().numpy(), (lhs.double() @ weight.double().T).cpu().numpy(), 2e-5)
     with pytest.raises(sp.ArgumentError, match=r"out: .*requires grad"):
         matmul.run(out.requires_grad_(), lhs, weight.T)
+
+
+def test_a_lazily_negated_tensor_is_refused_after_a_plain_one_like_it(torch):
+    place = "cpu" if sp.get_device().place == "emulator" else "cuda"
+    number, out = torch.full((1,), 1j, device=place), torch.zeros(1, device=place)
+    plain, negated, relu = number.imag, number.conj().imag, sp.Launcher("relu_f32")
+    for _ in range(3):
+        relu.run(plain, out)
+    assert fingerprint((plain,), ()) != fingerprint((negated,), ())  # host tensors never take the quick way
+    with pytest.raises(sp.ArgumentError, match=r"a: .*lazily negated"):
+        relu.run(negated, out)
 
 
 def test_dlpack_alone_is_enough(saxpy):
