@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from .activations import activate
+from tests.reference.precision import TOLERANCE
 
-TOLERANCE = {"float32": 2e-5, "float16": 2e-3, "bfloat16": 1.6e-2}
+from .activations import activate
 
 
 def tolerance(dtype):

@@ -1,5 +1,7 @@
 import numpy as np
 
+from tests.reference.precision import TOLERANCE
+
 
 def product(lhs, rhs):
     return lhs.astype(np.float64) @ rhs.astype(np.float64)
@@ -7,6 +9,5 @@ def product(lhs, rhs):
 
 def tolerance(dtype, reduction):
     """For `assert_close`, by the type of the output."""
-    return {"float64": 1e-12, "float32": 2e-5 * max(1, reduction / 4096), "float16": 2e-3, "bfloat16": 1.6e-2}[
-        np.dtype(dtype).name
-    ]
+    own = {"float64": 1e-12, "float32": TOLERANCE["float32"] * max(1, reduction / 4096)}
+    return (TOLERANCE | own)[np.dtype(dtype).name]

@@ -3,6 +3,8 @@
 import ml_dtypes
 import numpy as np
 
+from tests.reference.precision import TOLERANCE
+
 from .activations import activate
 
 DTYPES = {"f16": np.dtype(np.float16), "bf16": np.dtype(ml_dtypes.bfloat16), "f32": np.dtype(np.float32)}
@@ -10,7 +12,6 @@ BINARY = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divid
 F32_ULPS = {"neg": 0, "relu": 0, "exp": 4, "log": 4, "sqrt": 4, "tanh": 4, "sigmoid": 8, "silu": 8, "gelu": 8}
 
 _UFUNCS = {**BINARY, "neg": np.negative, "exp": np.exp, "log": np.log, "sqrt": np.sqrt}
-_TOLERANCES = {"float16": 2e-3, "bfloat16": 1.6e-2, "float32": 2e-5}
 
 
 def wide(array):
@@ -63,7 +64,7 @@ def unary_excess(name, a, got):
 def tensor_bound(exact, dtype):
     """The error allowed to the tensor kernels."""
     rms = np.sqrt(np.mean(exact**2)) if exact.size else 0
-    return _TOLERANCES[np.dtype(dtype).name] * (np.abs(exact) + rms) + ulp(exact, dtype)
+    return TOLERANCE[np.dtype(dtype).name] * (np.abs(exact) + rms) + ulp(exact, dtype)
 
 
 def _rank(values):

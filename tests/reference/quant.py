@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from tests.reference.precision import TOLERANCE
+
 from .activations import activate
 
 
@@ -62,7 +64,7 @@ def linear(weights, source, act="none", bias=None):
 
 def tolerance(name, matrix, source, output):
     """For `assert_close`, by the kernel's name and its arrays' dtypes."""
-    least = {"float32": 2e-5, "float16": 2e-3, "bfloat16": 1.6e-2}[output.dtype.name]
+    least = TOLERANCE[output.dtype.name]
     if not name.startswith("matmul_mat"):
         return least
     return max(least, 1e-4 if matrix.dtype == source.dtype else 2.4e-2 if source.dtype.name == "bfloat16" else 4e-3)

@@ -8,7 +8,6 @@ from ml_dtypes import finfo
 
 from tests.reference.activations import activate
 
-TOLERANCE = {"float16": 2e-3, "bfloat16": 1.6e-2, "float32": 2e-5}
 STATE_TOLERANCE = 1e-4
 
 

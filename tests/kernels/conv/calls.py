@@ -1,12 +1,10 @@
 """Calls on random data, checked against float64. Each returns its plan."""
 
 import numpy as np
-from ml_dtypes import bfloat16
 
 from tests.harness import assert_close, laid_out, poisoned, random, run
 from tests.reference import conv as reference
-
-TYPES = {"f32": np.float32, "f16": np.float16, "bf16": bfloat16}
+from tests.reference.precision import DTYPES
 
 
 def pair(value):
@@ -29,7 +27,7 @@ def check_conv2d(
     offset=0, spoil=None,
 ):  # fmt: skip
     """`spoil` may change the images before the call."""
-    dtype, (kernel, stride, padding, dilation) = TYPES[type], map(pair, (kernel, stride, padding, dilation))
+    dtype, (kernel, stride, padding, dilation) = DTYPES[type], map(pair, (kernel, stride, padding, dilation))
     size = size or tuple(
         (shape[2 + i] + 2 * padding[i] - dilation[i] * (kernel[i] - 1) - 1) // stride[i] + 1 for i in range(2)
     )
@@ -48,7 +46,7 @@ def check_conv2d(
 
 
 def check_batched(device, type, shape, channels_out, taps, stride=1, padding=0, dilation=1, groups=1, *, gap=0):
-    dtype, length = TYPES[type], (shape[2] - 1) // stride + 1
+    dtype, length = DTYPES[type], (shape[2] - 1) // stride + 1
     sequences, weight = random(shape, dtype, 1), filters((channels_out, shape[1] // groups, taps), dtype)
     out = placed(poisoned((shape[0], channels_out, length), np.float32), gap)
     name = f"conv1d_batched_{type}{'_f32' * (type != 'f32')}_k{taps}"
@@ -60,7 +58,7 @@ def check_batched(device, type, shape, channels_out, taps, stride=1, padding=0, 
 
 
 def check_prefill(device, type, shape, width, length=None, offset=0, spoil=None):
-    dtype, length = TYPES[type], shape[2] if length is None else length
+    dtype, length = DTYPES[type], shape[2] if length is None else length
     sequences, weight, bias = random(shape, dtype, 1), filters((shape[1], width), dtype), random(shape[1], dtype, 3)
     if spoil:
         spoil(sequences)

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 from tests.harness import assert_close, assert_same_bits, poisoned, random, run
-from tests.kernels.conv.calls import TYPES, check_batched, filters, placed
+from tests.kernels.conv.calls import check_batched, filters, placed
 from tests.reference import conv as reference
+from tests.reference.precision import DTYPES
 
 TAPS = (1, 2, 3, 5)
 CHUNKED = {  # stem: (type, has a bias, activation)
@@ -15,7 +16,7 @@ CHUNKED = {  # stem: (type, has a bias, activation)
 }
 
 
-@pytest.mark.parametrize("type", TYPES)
+@pytest.mark.parametrize("type", DTYPES)
 @pytest.mark.parametrize("taps", TAPS)
 def test_batched(device, type, taps):
     check_batched(device, type, (2, 32, 45), 68, taps, stride=1 + taps % 2, padding=taps // 2, gap=3)
@@ -37,8 +38,8 @@ def test_a_long_reduction_is_not_left_to_the_tensor_cores_alone(device):
 def check_stream(device, stem, taps, channels, groups, stride, dilation, chunks):
     """Feeds a stream in chunks of outputs, each given only the inputs that it reads."""
     (type, has_bias, activation), padding = CHUNKED[stem], (taps - 1) * dilation
-    stream = random((channels, stride * sum(chunks)), TYPES[type], 1)
-    weight = filters((channels, channels // groups, taps), TYPES[type])
+    stream = random((channels, stride * sum(chunks)), DTYPES[type], 1)
+    weight = filters((channels, channels // groups, taps), DTYPES[type])
     bias = random(channels, np.float32, 3) if has_bias else None
     outputs, start = [], 0
     for count in chunks:

@@ -3,17 +3,18 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.kernels.conv.calls import TYPES, check_conv2d
+from tests.kernels.conv.calls import check_conv2d
+from tests.reference.precision import DTYPES
 
 
-@pytest.mark.parametrize("type", TYPES)
+@pytest.mark.parametrize("type", DTYPES)
 def test_a_dense_layer_with_partial_tiles(device, type):
     plan = check_conv2d(device, type, (2, 40, 9, 10), 72, 3, padding=1)
     assert ("implicit_wgmma" if device.traits.has_wgmma else "implicit_gather") in plan or device.traits.sm_count > 4
 
 
 @pytest.mark.tiers(75, 80)
-@pytest.mark.parametrize("type", TYPES)
+@pytest.mark.parametrize("type", DTYPES)
 @pytest.mark.parametrize(("shape", "groups", "gap"), [((1, 50, 4, 6), 1, 0), ((3, 74, 3, 5), 2, 3)])
 def test_few_tiles_split_the_reduction(device, type, shape, groups, gap):
     plan = check_conv2d(device, type, shape, 60, 3, padding=1, groups=groups, gap=gap)
@@ -41,7 +42,7 @@ def test_each_way_of_cutting_pixels_into_boxes(device, shape, channels_out, geom
     assert expected in plan or device.traits.sm_count > 4
 
 
-@pytest.mark.parametrize("type", TYPES)
+@pytest.mark.parametrize("type", DTYPES)
 def test_a_three_channel_stem(device, type):
     plan = check_conv2d(device, type, (2, 3, 20, 24), 64, 7, stride=2, padding=3)
     assert f"MMA={int(type == 'f16' or (type == 'bf16' and device.traits.arch >= 80))}" in plan
@@ -90,7 +91,7 @@ def test_depthwise_by_sliding_down_whole_planes_or_parts(device, type, shape, ke
     assert "sliding.ptx" in plan or device.traits.sm_count > 4
 
 
-@pytest.mark.parametrize("type", TYPES)
+@pytest.mark.parametrize("type", DTYPES)
 def test_small_groups_with_and_without_dilation(device, type):
     assert "window.ptx" in check_conv2d(device, type, (2, 6, 5, 7), 4, 3, padding=1, groups=2, gap=1, offset=1)
     assert "direct.ptx" in check_conv2d(device, type, (2, 6, 5, 7), 4, 3, 1, 2, 2, groups=2, gap=1, offset=1)

@@ -2,21 +2,21 @@ import numpy as np
 import pytest
 
 from tests.harness import assert_within, poisoned, run
-from tests.kernels.conv.calls import TYPES
 from tests.reference.activations import activate
 from tests.reference.conv import tolerance
+from tests.reference.precision import DTYPES
 
 
 @pytest.mark.parametrize(
     ("name", "type", "activation", "shape", "weight_shape"),
     [
-        *((f"conv2d_bias_gelu_{type}", type, "gelu", (1, 1, 1, 8), (1, 1, 1, 1)) for type in TYPES),
-        *((f"causal_conv1d_prefill_silu_{type}", type, "silu", (1, 1, 8), (1, 1)) for type in TYPES),
+        *((f"conv2d_bias_gelu_{type}", type, "gelu", (1, 1, 1, 8), (1, 1, 1, 1)) for type in DTYPES),
+        *((f"causal_conv1d_prefill_silu_{type}", type, "silu", (1, 1, 8), (1, 1)) for type in DTYPES),
         ("conv1d_causal_bias_gelu_f32_k1", "f32", "gelu_tanh", (1, 8), (1, 1, 1)),
     ],
 )
 def test_activations_of_huge_and_non_finite_sums(device, name, type, activation, shape, weight_shape):
-    dtype, huge = TYPES[type], 2.0**14 if type == "f16" else 2.0**120
+    dtype, huge = DTYPES[type], 2.0**14 if type == "f16" else 2.0**120
     values = np.array([np.nan, np.inf, -np.inf, huge, -huge, 100, -100, 0], dtype).reshape(shape)
     out = poisoned(shape, dtype)
     run(device, name, out, values, np.full(weight_shape, 2, dtype), np.zeros(1, dtype))

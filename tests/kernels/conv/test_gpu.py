@@ -8,7 +8,7 @@ import pytest
 import singe_ptx as sp
 from tests.harness import assert_close
 from tests.kernels.conv.calls import check_batched, check_conv2d
-from tests.reference.conv import TOLERANCE
+from tests.reference.precision import TOLERANCE
 
 pytestmark = pytest.mark.gpu
 

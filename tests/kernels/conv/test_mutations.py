@@ -8,9 +8,9 @@ import pytest
 
 from singe_ptx.kernels.conv.signatures import KERNELS
 from tests.harness import assert_close, assert_same_bits, random
-from tests.kernels.conv.calls import TYPES
 from tests.mutation import check_mutations, memory_of
 from tests.reference import conv as reference
+from tests.reference.precision import DTYPES
 
 STEPS = {"stride": 1, "padding": 0, "dilation": 1}  # with their defaults
 STATE = "batch channels kernel_size"
@@ -69,7 +69,7 @@ def fixed_taps(kernel):
 def valid_call(kernel):
     sizes, shapes = SIZES | fixed_taps(kernel), shapes_of(kernel)
     arrays = {
-        array.name: random([sizes[size] for size in shapes[array.name]], TYPES[array.dtypes[0]], seed)
+        array.name: random([sizes[size] for size in shapes[array.name]], DTYPES[array.dtypes[0]], seed)
         for seed, array in enumerate(kernel.arrays)
     }
     return arrays | {each.name: sizes[each.name] for each in kernel.parameters if each.name in sizes}

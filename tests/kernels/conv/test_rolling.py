@@ -2,11 +2,12 @@ import numpy as np
 import pytest
 
 from tests.harness import assert_close, assert_same_bits, poisoned, random, run
-from tests.kernels.conv.calls import TYPES, check_prefill, filters
+from tests.kernels.conv.calls import check_prefill, filters
 from tests.reference import conv as reference
+from tests.reference.precision import DTYPES
 
 
-@pytest.mark.parametrize("type", TYPES)
+@pytest.mark.parametrize("type", DTYPES)
 @pytest.mark.parametrize(("width", "length"), [(4, 64), (4, 9), (3, 63), (2, 129)])
 def test_prefill_by_vectors_whatever_the_length(device, type, width, length):
     assert "causal_prefill.ptx" in check_prefill(device, type, (4, 6, length), width)
@@ -36,7 +37,7 @@ def test_prefill_of_many_channels_or_long_rows(device, shape):
     check_prefill(device, "f16", shape, 4)
 
 
-@pytest.mark.parametrize("type", TYPES)
+@pytest.mark.parametrize("type", DTYPES)
 def test_a_nan_or_infinity_stays_in_its_row(device, type):
     def spoil(sequences):
         sequences[0, :, -1], sequences[1, ::2, 0], sequences[1, 1::2, 5] = np.nan, np.inf, -np.inf
@@ -44,10 +45,10 @@ def test_a_nan_or_infinity_stays_in_its_row(device, type):
     assert "causal_prefill.ptx" in check_prefill(device, type, (2, 8, 11), 4, spoil=spoil)
 
 
-@pytest.mark.parametrize("type", TYPES)
+@pytest.mark.parametrize("type", DTYPES)
 @pytest.mark.parametrize(("width", "prompt"), [(4, 9), (4, 2), (1, 3), (9, 0)])
 def test_a_prefill_and_then_tokens_equal_one_pass(device, type, width, prompt):
-    dtype, rows, tokens = TYPES[type], (2, 67), 3
+    dtype, rows, tokens = DTYPES[type], (2, 67), 3
     sequences = random((*rows, prompt + tokens), dtype, 1)
     weight, bias = filters((rows[1], width), dtype), random(rows[1], dtype, 3)
     history = np.concatenate([np.zeros((*rows, width), dtype), sequences], 2)

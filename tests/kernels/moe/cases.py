@@ -1,14 +1,14 @@
 """Inputs and checks that the family's tests share."""
 
 import numpy as np
-from ml_dtypes import bfloat16, float8_e4m3fn
+from ml_dtypes import float8_e4m3fn
 
 from tests.conftest import FEW_SMS
 from tests.harness import assert_close, assert_same_bits, poisoned, random
 from tests.reference import moe as reference
 from tests.reference.gemm import tolerance
+from tests.reference.precision import DTYPES
 
-DTYPES = {"f32": np.float32, "f16": np.float16, "bf16": bfloat16}
 FP8 = float8_e4m3fn
 LOWEST, HIGHEST = -(2**31), 2**31 - 1
 

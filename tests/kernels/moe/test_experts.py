@@ -4,8 +4,9 @@ from ml_dtypes import bfloat16
 
 import singe_ptx as sp
 from tests.harness import laid_out, poisoned, random, run
-from tests.kernels.moe.cases import DTYPES, HIGHEST, LOWEST, assert_planned, assert_routed, indices, scaled_operands
+from tests.kernels.moe.cases import HIGHEST, LOWEST, assert_planned, assert_routed, indices, scaled_operands
 from tests.reference.moe import aligned, slot_routes
+from tests.reference.precision import DTYPES
 
 SCALED = "fused_moe_f8e4m3_block_scaled_f32"
 

@@ -3,9 +3,10 @@ import pytest
 from numpy.lib.stride_tricks import as_strided
 
 from tests.harness import assert_close, laid_out, poisoned, random, run
-from tests.kernels.moe.cases import DTYPES, HIGHEST, LOWEST, assert_planned, assert_routed, indices
+from tests.kernels.moe.cases import HIGHEST, LOWEST, assert_planned, assert_routed, indices
 from tests.reference import moe as reference
 from tests.reference.gemm import tolerance
+from tests.reference.precision import DTYPES
 
 
 def check_sorted(device, type, m_sizes, order, n, k, gathers=0, scatters=0, top_k=1, offset=0):

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 from tests.harness import assert_same_bits, laid_out, poisoned, random, run
-from tests.kernels.moe.cases import DTYPES, FP8
+from tests.kernels.moe.cases import FP8
 from tests.reference.moe import quantized
+from tests.reference.precision import DTYPES
 
 
 def quantize(device, values, group, pad=0, offset=0):

@@ -3,7 +3,6 @@ import pytest
 
 from tests.harness import laid_out, poisoned, random, run
 from tests.kernels.moe.cases import (
-    DTYPES,
     FP8,
     HIGHEST,
     LOWEST,
@@ -13,6 +12,7 @@ from tests.kernels.moe.cases import (
     scaled_operands,
 )
 from tests.reference.moe import ragged_routes
+from tests.reference.precision import DTYPES
 
 
 def check(device, type, indptr, rows, n, k, transpose_lhs=0, transpose_rhs=0, pad=0, offset=0, max_rows=None):

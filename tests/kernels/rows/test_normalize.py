@@ -7,10 +7,10 @@ from ml_dtypes import bfloat16, finfo
 from tests.harness import assert_same_bits, assert_within, laid_out, poisoned, random, run
 from tests.reference import rows as reference
 from tests.reference.pointwise import ulp, wide
+from tests.reference.precision import DTYPES
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # the references meet NaN and infinities
 
-DTYPES = {"f16": np.float16, "bf16": bfloat16, "f32": np.float32}
 NAMES = {np.dtype(dtype): name for name, dtype in DTYPES.items()}
 DENSE = ["softmax", "layernorm", "rmsnorm"]
 IN_PLACE = ["softmax", "layer_norm", "group_norm", "recenter", "rms_norm", "l2_norm"]

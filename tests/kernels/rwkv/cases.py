@@ -5,6 +5,7 @@ import numpy as np
 import singe_ptx as sp
 from tests.harness import assert_same_bits, assert_within, laid_out, random, run
 from tests.reference import rwkv as reference
+from tests.reference.precision import TOLERANCE
 
 MATRIX_MIXES = ["time_mix_v5", "time_mix_v6", "time_mix_v7"]
 MIXES = ["time_mix_v4", *MATRIX_MIXES, "channel_mix", "channel_mix_v7"]
@@ -43,7 +44,7 @@ def pack(cursors):
 
 
 def assert_accurate(got, exact, tolerance=None):
-    tolerance = tolerance or reference.TOLERANCE[got.dtype.name]
+    tolerance = tolerance or TOLERANCE[got.dtype.name]
     assert_within(got, exact, reference.allowed_error(exact, got.dtype, tolerance))
 
 
@@ -54,7 +55,7 @@ def check(device, name, arguments, packed=False):
     exact_state, exact_x = getattr(reference, name)(**arguments)
     plan = run(device, name, **(arguments | {"cursors": pack(cursors) if packed else cursors}))
 
-    tolerance, state_tolerance = reference.TOLERANCE[x.dtype.name], reference.STATE_TOLERANCE
+    tolerance, state_tolerance = TOLERANCE[x.dtype.name], reference.STATE_TOLERANCE
     if "chunked" in plan:
         tolerance = state_tolerance = 2 * tolerance
     elif "time" in name:

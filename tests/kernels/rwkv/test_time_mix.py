@@ -6,6 +6,7 @@ import singe_ptx as sp
 from tests.harness import laid_out, run
 from tests.kernels.rwkv.cases import MATRIX_MIXES, assert_accurate, check, make, relaid
 from tests.reference import rwkv as reference
+from tests.reference.precision import TOLERANCE
 
 HALVES = [np.float16, bfloat16]
 FLOATS = [*HALVES, np.float32]
@@ -115,7 +116,7 @@ def test_17_tokens_at_once_and_16_then_1(device, dtype):
         r, w, n, x = (parts[key][..., part, :, :] for key in "rwnx")
         run(device, "time_mix_v7", sp.cursors([len(x)]), parts["state"], r, w, n, x)
     for key in ("x", "state"):
-        assert_accurate(parts[key], whole[key].astype(np.float64), 2 * reference.TOLERANCE[np.dtype(dtype).name])
+        assert_accurate(parts[key], whole[key].astype(np.float64), 2 * TOLERANCE[np.dtype(dtype).name])
 
 
 @pytest.mark.tiers(75, 90)
