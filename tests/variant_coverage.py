@@ -19,29 +19,31 @@ def _features(variant):
     return {f"ptx/{variant.file} {name}={value}" for name, value in variant.constants if name != "ARCH"}
 
 
+def _files(variant):
+    return {file for file, _ in variant.code().source.origins}
+
+
 def pytest_addoption(parser):
     parser.addoption("--variant-coverage", action="store_true", help=__doc__.splitlines()[-1])
 
 
 @pytest.fixture(autouse=True, scope="session")
 def _record_variants():
-    of_plan, pack, variants = Program.of_plan, Program.pack, set()
+    of_plan, pack = Program.of_plan, Program.pack
 
     def remembering_plan(device, plan, *rest):
         program = of_plan(device, plan, *rest)
-        program.variants = [step.variant for step in plan.steps]
+        program.covers = {each for step in plan.steps for each in _features(step.variant) | _files(step.variant)}
         return program
 
     def recording_pack(program, *arguments):
-        variants.update(program.__dict__.pop("variants", ()))
+        _ran.update(program.__dict__.pop("covers", ()))
         return pack(program, *arguments)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Program, "of_plan", remembering_plan)
         patch.setattr(Program, "pack", recording_pack)
         yield
-    for variant in variants:
-        _ran.update(_features(variant), (file for file, _ in variant.code().source.origins))
 
 
 @pytest.hookimpl(optionalhook=True)
