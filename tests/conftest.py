@@ -11,6 +11,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import singe_ptx as sp
+from tests import harness
 
 pytest_plugins = ["tests.variant_coverage"]
 
@@ -20,7 +21,6 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 TIERS = (75, 80, 90)
-FEW_SMS = 4
 
 with warnings.catch_warnings(action="ignore"):
     DEFAULT = sp.get_device()
@@ -35,7 +35,7 @@ def device_at(tier):
     if tier == "whole":
         return DEFAULT
     device = sp.get_device(DEFAULT.place, f"sm_{tier}")
-    return device.with_traits(replace(device.traits, sm_count=FEW_SMS))
+    return device.with_traits(replace(device.traits, sm_count=harness.FEW_SMS))
 
 
 def pytest_addoption(parser):
@@ -43,8 +43,6 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    from tests import harness
-
     harness.guard_bytes = 4096 if HAS_GPU and not config.getoption("no_guards") else 0
 
 

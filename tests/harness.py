@@ -7,6 +7,7 @@ import singe_ptx as sp
 from singe_ptx.devices.emulator.memory import POISON
 from singe_ptx.kernels import registry
 
+FEW_SMS = 4  # of the devices that tests plan for
 guard_bytes = 0  # set by conftest: the emulator needs none, since it checks each access to the byte
 
 
@@ -32,6 +33,10 @@ def laid_out(array, pad=0, offset=0):
     return view
 
 
+def with_rank(array, rank=3):
+    return array.reshape((1,) * (rank - array.ndim) + array.shape)
+
+
 def run(device, name, *args, **kwargs):
     """Runs a kernel on device copies of the arrays, and brings back those that it writes.
 
@@ -50,6 +55,11 @@ def run(device, name, *args, **kwargs):
     for region in regions:
         region.bring_back(written)
     return launch.explain()
+
+
+def assert_planned(device, plan, variant):
+    """A whole GPU has so many SMs that it gives a test's small sizes other tiles."""
+    assert variant in plan or device.traits.sm_count > FEW_SMS, f"no {variant} in {plan}"
 
 
 def assert_within(got, exact, allowed):

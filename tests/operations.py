@@ -1,12 +1,13 @@
 """A small call of each of `singe_ptx.ops`, with its float64 result."""
 
-import math
+from functools import partial
 
 import numpy as np
 from ml_dtypes import float8_e4m3fn
 
 import singe_ptx as sp
 from tests.harness import assert_close, random
+from tests.reference.activations import activate
 
 X, Y, ROW = random((3, 4, 24), np.float32, 1), random((4, 1), np.float32, 2), random(24, np.float32, 3)
 WEIGHT, BIAS, HALF = random((16, 24), np.float16, 4), random(16, np.float16, 5), X.astype(np.float16)
@@ -14,14 +15,6 @@ EXPERTS, CHOICES = random((3, 16, 24), np.float16, 6), np.array([[0, 2], [2, 1],
 GATES, TAPS = random((4, 2), np.float32, 7), random((6, 2, 3), np.float32, 8)
 FP8, SCALES = random((5, 256), float8_e4m3fn, 9), np.abs(random((5, 2), np.float32, 10))
 CODES = (np.arange(16 * 24).reshape(16, 24) * 37 % 256).astype(np.uint8)
-
-
-def gelu(x):
-    return x * (1 + np.vectorize(math.erf)(x / math.sqrt(2))) / 2
-
-
-def silu(x):
-    return x / (1 + np.exp(-x))
 
 
 def normalized(x):
@@ -75,9 +68,9 @@ CALLS = {
     "log": ((np.abs(X),), np.log),
     "sqrt": ((np.abs(X),), np.sqrt),
     "tanh": ((X,), np.tanh),
-    "sigmoid": ((X,), lambda x: 1 / (1 + np.exp(-x))),
-    "silu": ((X,), silu),
-    "gelu": ((X,), gelu),
+    "sigmoid": ((X,), partial(activate, "sigmoid")),
+    "silu": ((X,), partial(activate, "silu")),
+    "gelu": ((X,), partial(activate, "gelu")),
     "scale": ((X, 0.3), np.multiply),
     "sum": ((X, -2), np.sum),
     "mean": ((X,), np.mean),
@@ -87,7 +80,7 @@ CALLS = {
     "topk": ((X, 3), lambda x, k: (-np.sort(-x)[..., :k], np.argsort(-x)[..., :k])),
     "embed": ((WEIGHT, np.abs(CHOICES)), lambda table, tokens: table[tokens]),
     "matmul": ((HALF[0], WEIGHT.T), np.matmul),
-    "linear": ((HALF, WEIGHT, BIAS, "gelu"), lambda x, w, b, _: gelu(x @ w.T + b)),
+    "linear": ((HALF, WEIGHT, BIAS, "gelu"), lambda x, w, b, _: activate("gelu", x @ w.T + b)),
     "quantize_int8": ((WEIGHT,), int8_codes),
     "linear_int8": ((HALF, CODES, np.float16([-1, 1] * 3)), lambda x, codes, _: x @ (codes / 127.5 - 1).T),
     "quantize_nf4": ((WEIGHT,), nf4_codes),
@@ -105,11 +98,11 @@ CALLS = {
     "conv1d": ((X, TAPS, 2, 1), lambda x, w, stride, padding: conv1d(x, w, stride, (padding, padding))),
     "conv2d_gelu": (
         (X[:, :, None], TAPS[:, :, None], ROW[:6], (1, 2), (0, 1)),
-        lambda x, w, b, *_: gelu(conv1d(x[:, :, 0], w[:, :, 0], 2, (1, 1)) + b[:, None])[:, :, None],
+        lambda x, w, b, *_: activate("gelu", conv1d(x[:, :, 0], w[:, :, 0], 2, (1, 1)) + b[:, None])[:, :, None],
     ),
     "causal_conv1d_silu": (
         (X, TAPS[:4, 0], ROW[:4]),
-        lambda x, w, b: silu(conv1d(x, w[:, None], 1, (2, 0)) + b[:, None]),
+        lambda x, w, b: activate("silu", conv1d(x, w[:, None], 1, (2, 0)) + b[:, None]),
     ),
 }
 

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from tests.harness import assert_close, random
-from tests.operations import as_tensor, from_any, silu
+from tests.operations import as_tensor, from_any
 from tests.processes import python
+from tests.reference.activations import activate
 
 
 def torchrun(ranks, **environment):
@@ -25,7 +26,7 @@ def test_one_rank_computes_the_layer(torch):
     got = on_one_rank(as_tensor(tokens), Weights(*map(as_tensor, (router, up, down))), top_k=2)
     odds = np.exp(tokens.astype(np.float64) @ router.T)
     odds[np.arange(5), odds.argmin(1)] = 0
-    hidden = silu(np.einsum("ewh,th->tew", up, tokens.astype(np.float64)))
+    hidden = activate("silu", np.einsum("ewh,th->tew", up, tokens.astype(np.float64)))
     assert_close(from_any(got), np.einsum("ehw,tew,te->th", down, hidden, odds / odds.sum(1, keepdims=True)), 4e-3)
 
 

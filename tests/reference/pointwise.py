@@ -7,7 +7,6 @@ from tests.reference.precision import TOLERANCE
 
 from .activations import activate
 
-DTYPES = {"f16": np.dtype(np.float16), "bf16": np.dtype(ml_dtypes.bfloat16), "f32": np.dtype(np.float32)}
 BINARY = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide}
 F32_ULPS = {"neg": 0, "relu": 0, "exp": 4, "log": 4, "sqrt": 4, "tanh": 4, "sigmoid": 8, "silu": 8, "gelu": 8}
 

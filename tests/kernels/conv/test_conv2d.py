@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.harness import assert_planned
 from tests.kernels.conv.calls import check_conv2d
 from tests.reference.precision import DTYPES
 
@@ -10,7 +11,7 @@ from tests.reference.precision import DTYPES
 @pytest.mark.parametrize("type", DTYPES)
 def test_a_dense_layer_with_partial_tiles(device, type):
     plan = check_conv2d(device, type, (2, 40, 9, 10), 72, 3, padding=1)
-    assert ("implicit_wgmma" if device.traits.has_wgmma else "implicit_gather") in plan or device.traits.sm_count > 4
+    assert_planned(device, plan, "implicit_wgmma" if device.traits.has_wgmma else "implicit_gather")
 
 
 @pytest.mark.tiers(75, 80)
@@ -18,7 +19,7 @@ def test_a_dense_layer_with_partial_tiles(device, type):
 @pytest.mark.parametrize(("shape", "groups", "gap"), [((1, 50, 4, 6), 1, 0), ((3, 74, 3, 5), 2, 3)])
 def test_few_tiles_split_the_reduction(device, type, shape, groups, gap):
     plan = check_conv2d(device, type, shape, 60, 3, padding=1, groups=groups, gap=gap)
-    assert "finish.ptx" in plan or device.traits.sm_count > 4
+    assert_planned(device, plan, "finish.ptx")
 
 
 @pytest.mark.tiers(90)
@@ -39,7 +40,7 @@ def test_few_tiles_split_the_reduction(device, type, shape, groups, gap):
 )
 def test_each_way_of_cutting_pixels_into_boxes(device, shape, channels_out, geometry, expected):
     plan = check_conv2d(device, "f16", shape, channels_out, **geometry)
-    assert expected in plan or device.traits.sm_count > 4
+    assert_planned(device, plan, expected)
 
 
 @pytest.mark.parametrize("type", DTYPES)
@@ -52,7 +53,7 @@ def test_a_three_channel_stem(device, type):
 @pytest.mark.parametrize("type", ["f16", "f32"])
 def test_tall_tiles_in_groups_one_element_into_their_buffers(device, type):
     plan = check_conv2d(device, type, (3, 10, 7, 11), 240, (3, 4), 1, (2, 3), (2, 2), 2, gap=5, offset=1)
-    assert "TILE_M=128" in plan or device.traits.sm_count > 4
+    assert_planned(device, plan, "TILE_M=128")
 
 
 @pytest.mark.tiers(90)
@@ -76,7 +77,7 @@ def test_large_kernels_are_gathered_unless_too_many_taps_can_be_padding(device):
 def test_depthwise(device, type, shape, kernel, stride, padding, expected):
     plan = check_conv2d(device, type, shape, shape[1], kernel, stride, padding, groups=shape[1])
     assert "window.ptx" in plan
-    assert expected in plan or device.traits.sm_count > 4
+    assert_planned(device, plan, expected)
 
 
 @pytest.mark.tiers(75, 90)
@@ -88,7 +89,7 @@ def test_depthwise_by_sliding_down_whole_planes_or_parts(device, type, shape, ke
         images[0, 1, -1, -1], images[1, 0, 0, 0] = np.nan, np.inf
 
     plan = check_conv2d(device, type, shape, shape[1], kernel, 1, padding, groups=shape[1], gap=4, spoil=spoil)
-    assert "sliding.ptx" in plan or device.traits.sm_count > 4
+    assert_planned(device, plan, "sliding.ptx")
 
 
 @pytest.mark.parametrize("type", DTYPES)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.harness import assert_within, poisoned, run
+from tests.harness import FEW_SMS, assert_within, poisoned, run
 from tests.reference.activations import activate
 from tests.reference.conv import tolerance
 from tests.reference.precision import DTYPES
@@ -35,6 +35,6 @@ def test_f32_products_keep_all_24_bits(device):
     values = np.random.default_rng(0).uniform(1, 2, (2, 200, 8)).astype(np.float32) * np.float32(2.0**60)
     scales, out = values[1, :, 0], poisoned((200, 8), np.float32)
     plan = run(device, "conv1d_causal_f32_k1", out, values[0].copy(), np.diag(scales)[..., None])
-    assert ("PACKED=split" in plan) == device.traits.has_wgmma or device.traits.sm_count > 4
+    assert ("PACKED=split" in plan) == device.traits.has_wgmma or device.traits.sm_count > FEW_SMS
     exact = values[0].astype(np.float64) * scales[:, None]
     assert_within(out, exact, 2.0**-21 * exact)

@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from singe_ptx.kernels.gemm import plan as planner
 from singe_ptx.kernels.gemm.signatures import KERNELS
-from tests.harness import assert_close, assert_same_bits, laid_out, poisoned, random, run
+from tests.harness import assert_close, assert_planned, assert_same_bits, laid_out, poisoned, random, run
 from tests.kernels.gemm.products import check, dtypes_of
 from tests.reference.gemm import product, tolerance
 
@@ -43,7 +43,7 @@ def test_matvec(device, name):
     out = poisoned(67, np.float32)
     plan = run(device, name, out, vector, weights)
     assert_close(out, product(weights, vector), tolerance(np.float32, k))
-    assert "matvec.ptx" in plan or device.traits.sm_count > 4
+    assert_planned(device, plan, "matvec.ptx")
 
 
 def test_matvec_on_misaligned_memory_with_given_sizes(device):

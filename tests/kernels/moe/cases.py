@@ -3,7 +3,6 @@
 import numpy as np
 from ml_dtypes import float8_e4m3fn
 
-from tests.conftest import FEW_SMS
 from tests.harness import assert_close, assert_same_bits, poisoned, random
 from tests.reference import moe as reference
 from tests.reference.gemm import tolerance
@@ -45,11 +44,6 @@ def assert_routed(out, lhs, weights, routes, factors=None, least_tolerance=0.0):
     is_written = np.isin(np.arange(len(out)), [target for _, _, target in routes])
     assert_same_bits(out[~is_written], before[~is_written])
     assert_close(out[is_written], exact[is_written], max(least_tolerance, tolerance(out.dtype, lhs.shape[-1])))
-
-
-def assert_planned(device, plan, variant):
-    """A whole GPU has so many SMs that it gives a test's small sizes other tiles."""
-    assert variant in plan or device.traits.sm_count > FEW_SMS
 
 
 def valid_call(name):

@@ -3,8 +3,8 @@ import pytest
 from ml_dtypes import bfloat16
 
 import singe_ptx as sp
-from tests.harness import laid_out, poisoned, random, run
-from tests.kernels.moe.cases import HIGHEST, LOWEST, assert_planned, assert_routed, indices, scaled_operands
+from tests.harness import assert_planned, laid_out, poisoned, random, run
+from tests.kernels.moe.cases import HIGHEST, LOWEST, assert_routed, indices, scaled_operands
 from tests.reference.moe import aligned, slot_routes
 from tests.reference.precision import DTYPES
 

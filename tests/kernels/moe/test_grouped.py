@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from numpy.lib.stride_tricks import as_strided
 
-from tests.harness import assert_close, laid_out, poisoned, random, run
-from tests.kernels.moe.cases import HIGHEST, LOWEST, assert_planned, assert_routed, indices
+from tests.harness import assert_close, assert_planned, laid_out, poisoned, random, run
+from tests.kernels.moe.cases import HIGHEST, LOWEST, assert_routed, indices
 from tests.reference import moe as reference
 from tests.reference.gemm import tolerance
 from tests.reference.precision import DTYPES

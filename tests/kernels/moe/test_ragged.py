@@ -1,12 +1,11 @@
 import numpy as np
 import pytest
 
-from tests.harness import laid_out, poisoned, random, run
+from tests.harness import assert_planned, laid_out, poisoned, random, run
 from tests.kernels.moe.cases import (
     FP8,
     HIGHEST,
     LOWEST,
-    assert_planned,
     assert_routed,
     indices,
     scaled_operands,

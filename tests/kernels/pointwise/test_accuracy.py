@@ -7,13 +7,14 @@ import pytest
 
 from tests.harness import assert_same_bits, assert_within, poisoned, random, run
 from tests.reference.activations import activate
-from tests.reference.pointwise import BINARY, DTYPES, F32_ULPS, apply, rounded, ulp, ulps_off, unary_excess, wide
+from tests.reference.pointwise import BINARY, F32_ULPS, apply, rounded, ulp, ulps_off, unary_excess, wide
+from tests.reference.precision import DTYPES, TOLERANCE
 
 pytestmark = pytest.mark.tiers(75, 90)  # the middle tier has no instruction of its own here
 
 
 def random_bits(count, dtype, seed=0):
-    return np.frombuffer(np.random.default_rng(seed).bytes(count * dtype.itemsize), dtype).copy()
+    return np.frombuffer(np.random.default_rng(seed).bytes(count * np.dtype(dtype).itemsize), dtype).copy()
 
 
 @cache
@@ -94,6 +95,6 @@ def test_each_activated_value_is_right_on_its_own(device, act, type):
     exact = activate(act, x)
     run(device, "activate", x, act)
     exact = np.where(np.isinf(wide(rounded(exact, x.dtype))), np.copysign(np.inf, exact), exact)
-    tolerance = {"f16": 2e-3, "bf16": 1.6e-2, "f32": 2e-5}[type]
+    tolerance = TOLERANCE[x.dtype.name]
     underflow = 2.0**-119 if act in ("gelu", "silu") else 0
     assert_within(x, exact, tolerance * np.abs(exact) + ulp(exact, x.dtype) + underflow)

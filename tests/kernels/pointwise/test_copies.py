@@ -11,9 +11,9 @@ from ml_dtypes import bfloat16, float8_e4m3fn
 import singe_ptx as sp
 from singe_ptx.dtypes import NUMPY
 from tests.harness import assert_same_bits, laid_out, poisoned, random, run
-from tests.reference.pointwise import DTYPES
+from tests.reference.precision import DTYPES
 
-FLOATS = list(DTYPES.values())
+FLOATS = [np.dtype(dtype) for dtype in DTYPES.values()]
 # (channels, padding, offset): whole units, rows whose pitch alone is odd, a gap, and rows at every alignment.
 LAYOUTS = [(64, 0, 0), (64, 1, 0), (53, 3, 0), (7, 0, 1), (1, 0, 0)]
 

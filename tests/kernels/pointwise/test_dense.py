@@ -8,7 +8,8 @@ from hypothesis.extra.numpy import mutually_broadcastable_shapes
 
 import singe_ptx as sp
 from tests.harness import assert_same_bits, laid_out, poisoned, random, run
-from tests.reference.pointwise import BINARY, DTYPES, apply, rounded
+from tests.reference.pointwise import BINARY, apply, rounded
+from tests.reference.precision import DTYPES
 
 
 def check(device, kernel, type, a_shape, b_shape, offsets=(0, 0, 0)):

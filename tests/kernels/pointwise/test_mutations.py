@@ -5,7 +5,8 @@ from singe_ptx.kernels.pointwise.signatures import KERNELS
 from tests.harness import assert_same_bits, assert_within, poisoned, random
 from tests.mutation import check_mutations, memory_of
 from tests.reference.activations import activate
-from tests.reference.pointwise import BINARY, DTYPES, apply, rounded, tensor_bound, ulps_off, unary_excess, wide
+from tests.reference.pointwise import BINARY, apply, rounded, tensor_bound, ulps_off, unary_excess, wide
+from tests.reference.precision import DTYPES
 
 EXAMPLES = 20
 SHAPE = (2, 3, 4)

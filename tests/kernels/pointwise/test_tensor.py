@@ -10,9 +10,10 @@ import singe_ptx as sp
 from singe_ptx.kernels.activations import ACTIVATIONS
 from tests.harness import assert_same_bits, assert_within, laid_out, random, run
 from tests.reference.activations import activate
-from tests.reference.pointwise import DTYPES, apply, tensor_bound, wide
+from tests.reference.pointwise import apply, tensor_bound, wide
+from tests.reference.precision import DTYPES
 
-FLOATS = list(DTYPES.values())
+FLOATS = [np.dtype(dtype) for dtype in DTYPES.values()]
 SHAPE = (3, 5, 56)
 # (channels, padding, offset): whole units, a gap after each row, and rows at every alignment.
 LAYOUTS = [(56, 0, 0), (48, 8, 0), (53, 3, 0), (7, 0, 1), (1, 0, 0)]

@@ -5,7 +5,8 @@ from singe_ptx.kernels.rows.signatures import KERNELS
 from tests.harness import assert_same_bits, assert_within, poisoned, random
 from tests.mutation import check_mutations, memory_of
 from tests.reference import rows
-from tests.reference.pointwise import DTYPES, ulp, wide
+from tests.reference.pointwise import ulp, wide
+from tests.reference.precision import DTYPES
 
 EXAMPLES = 20
 SHAPE = (2, 3, 6)

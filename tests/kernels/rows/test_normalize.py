@@ -4,14 +4,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from ml_dtypes import bfloat16, finfo
 
-from tests.harness import assert_same_bits, assert_within, laid_out, poisoned, random, run
+from tests.harness import FEW_SMS, assert_same_bits, assert_within, laid_out, poisoned, random, run
 from tests.reference import rows as reference
 from tests.reference.pointwise import ulp, wide
-from tests.reference.precision import DTYPES
+from tests.reference.precision import DTYPES, NAMES
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # the references meet NaN and infinities
 
-NAMES = {np.dtype(dtype): name for name, dtype in DTYPES.items()}
 DENSE = ["softmax", "layernorm", "rmsnorm"]
 IN_PLACE = ["softmax", "layer_norm", "group_norm", "recenter", "rms_norm", "l2_norm"]
 EPS = 1e-5
@@ -71,7 +70,7 @@ def test_every_way_to_share_a_row(device, operation, size):
     rows, columns, scope = SIZES[size]
     dtype = list(DTYPES.values())[(size + DENSE.index(operation) + device.traits.tier // 7) % 3]
     _, plan = check_dense(device, operation, random((rows, columns), dtype, scale=3))
-    if device.traits.sm_count <= 4:
+    if device.traits.sm_count <= FEW_SMS:
         assert f"SCOPE={'finish' if scope == 'cluster' and device.traits.tier < 90 else scope}" in plan
 
 
@@ -95,7 +94,7 @@ def test_rows_with_more_pieces_than_a_warp_can_merge(device, operation):
 @pytest.mark.parametrize(("dtype", "columns"), [(np.float16, 131072), (bfloat16, 100277)])
 def test_softmax_over_a_large_vocabulary(device, dtype, columns):
     _, plan = check_dense(device, "softmax", random((2, columns), dtype, scale=3))
-    assert "VALUES=64" in plan or device.traits.sm_count > 4 or device.traits.arch != 90
+    assert "VALUES=64" in plan or device.traits.sm_count > FEW_SMS or device.traits.arch != 90
 
 
 @pytest.mark.tiers(90)

@@ -4,13 +4,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from ml_dtypes import bfloat16
 
-from tests.harness import assert_same_bits, assert_within, laid_out, poisoned, random, run
+from tests.harness import FEW_SMS, assert_same_bits, assert_within, laid_out, poisoned, random, run
 from tests.reference.pointwise import ulp, wide
-from tests.reference.precision import DTYPES
+from tests.reference.precision import DTYPES, NAMES
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # the references meet NaN and infinities
-
-NAMES = {np.dtype(dtype): name for name, dtype in DTYPES.items()}
 
 
 def check(device, operation, a, offset=0):
@@ -59,7 +57,7 @@ def test_every_way_to_share_an_axis(device, shape, passes):
     a = counted(shape, dtype)
     out, plan = check(device, "sum", a)
     assert (out == wide(a).sum(1).astype(dtype)).all()
-    assert plan.count("ptx/rows/") == passes or device.traits.sm_count > 4
+    assert plan.count("ptx/rows/") == passes or device.traits.sm_count > FEW_SMS
 
 
 @pytest.mark.tiers(90)

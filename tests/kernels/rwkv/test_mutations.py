@@ -5,7 +5,7 @@ import pytest
 
 import singe_ptx as sp
 from singe_ptx.kernels.rwkv.signatures import KERNELS
-from tests.harness import random
+from tests.harness import random, with_rank
 from tests.kernels.rwkv.cases import MATRIX_MIXES, MIXES, assert_accurate, make
 from tests.mutation import check_mutations
 from tests.reference import rwkv as reference
@@ -22,10 +22,6 @@ def valid_arguments(name):
     else:
         shapes, others = {"p": 8, "a": (2, 3, 8), "k": (2, 3, 8)}, {}
     return {key: random(shape, np.float16, seed) for seed, (key, shape) in enumerate(shapes.items())} | others
-
-
-def with_rank(array, rank):
-    return array[(None,) * (rank - array.ndim)]
 
 
 def exact_results(name, given):

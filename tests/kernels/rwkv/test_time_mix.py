@@ -3,7 +3,7 @@ import pytest
 from ml_dtypes import bfloat16, finfo
 
 import singe_ptx as sp
-from tests.harness import laid_out, run
+from tests.harness import assert_planned, laid_out, run
 from tests.kernels.rwkv.cases import MATRIX_MIXES, assert_accurate, check, make, relaid
 from tests.reference import rwkv as reference
 from tests.reference.precision import TOLERANCE
@@ -28,7 +28,7 @@ def test_decoding(device, name, dtype):
 )
 def test_prefill_token_by_token(device, name, lengths, heads, size, lanes):
     plan = check(device, name, make(name, np.float32, lengths, heads, size))
-    assert f"LANES={lanes}" in plan or device.traits.sm_count > 4
+    assert_planned(device, plan, f"LANES={lanes}")
     assert "sequence_starts" in plan
 
 
@@ -58,7 +58,7 @@ def test_views(device, name, pad, offset):
 )
 def test_prefill_in_chunks(device, dtype, lengths, heads, shape):
     plan = check(device, "time_mix_v7", make("time_mix_v7", dtype, lengths, heads, 64, pad_to=sum(lengths) + 3))
-    assert shape in plan or device.traits.sm_count > 4
+    assert_planned(device, plan, shape)
 
 
 @pytest.mark.tiers(80)

@@ -3,7 +3,7 @@ import pytest
 from ml_dtypes import bfloat16
 
 import singe_ptx as sp
-from tests.harness import laid_out, poisoned, random, run
+from tests.harness import FEW_SMS, laid_out, poisoned, random, run
 from tests.kernels.rwkv.cases import assert_accurate, check, make, pack, relaid
 from tests.reference import rwkv as reference
 
@@ -47,7 +47,7 @@ def test_token_shift_of_enough_tokens_for_a_warp_to_take_every_plane(device, inp
     output = poisoned((3, 70, 67), np.float16)
     plan = run(device, "token_shift", cursors, mix, state, rows, output, True)
     assert_accurate(output, reference.token_shift(cursors, mix, state, rows, output.shape, True))
-    assert ("grid (27," in plan) == (input_planes == 1 and device.traits.sm_count == 4)
+    assert ("grid (27," in plan) == (input_planes == 1 and device.traits.sm_count == FEW_SMS)
 
 
 @pytest.mark.tiers(75, 90)
