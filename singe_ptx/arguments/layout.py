@@ -59,6 +59,11 @@ class Layout(NamedTuple):
     def has_compact_rows(self) -> bool:
         return not self.size or not self.shape or self.shape[-1] == 1 or self.strides[-1] == 1
 
+    def with_rank(self, rank: int) -> "Layout":
+        """Leading axes that were left off are put back, with a stride of 0."""
+        missing = rank - self.rank
+        return self._replace(shape=(1,) * missing + self.shape, strides=(0,) * missing + self.strides)
+
     def walks_like(self, other: "Layout") -> bool:
         """Whether the two have their elements at the same offsets, in the same order."""
         both_compact = self.is_compact and other.is_compact and self.size == other.size

@@ -79,13 +79,12 @@ class Call:
             self.refuse(name, "a contiguous last axis", f"strides {layout.strides}")
 
     def rows(self, name: str, rank: int) -> Layout:
-        """An array with a contiguous last axis. Leading axes that were left off are put back, with a stride of 0."""
+        """An array with a contiguous last axis, brought up to `rank`."""
         layout = self.array(name)
-        missing = rank - layout.rank
-        if missing < 0:
+        if layout.rank > rank:
             self.refuse(name, f"a rank of at most {rank}", f"shape {layout.shape}")
         self.require_compact_rows(name)
-        return layout._replace(shape=(1,) * missing + layout.shape, strides=(0,) * missing + layout.strides)
+        return layout.with_rank(rank)
 
     def dense(self, name: str, count: int) -> Layout:
         """A dense array, or a bare address, of which the call touches the first `count` elements."""

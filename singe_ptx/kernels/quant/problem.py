@@ -82,7 +82,7 @@ class Linear:
 
 
 def describe_quantisation(format: str, call: Call) -> Quantisation:
-    source = _three_axes(call, "input", "(B, M, K)")
+    source = _three_axes(call, "input")
     batches, rows, width = source.layout.shape
     if width % weights_per_element(format):
         call.refuse("input", "an even last axis, since two codes share a byte", f"shape {call.array('input').shape}")
@@ -94,7 +94,7 @@ def describe_product(format: str | None, may_round: bool, call: Call) -> Linear:
     """With no `format` the weights are plain."""
     weights = _weights(call, format or call.array("matrix").dtype, "matrix")
     matrix_batches, rows, _ = weights.matrix.layout.shape
-    source = _three_axes(call, "input", "(B, T, K)")
+    source = _three_axes(call, "input")
     batches, tokens, reduction = source.layout.shape
     if reduction != weights.reduction:
         call.refuse("input", f"K = {weights.reduction}, as in matrix", f"shape {call.array('input').shape}")
@@ -107,7 +107,7 @@ def describe_product(format: str | None, may_round: bool, call: Call) -> Linear:
 
 def describe_blend(call: Call) -> Linear:
     _one_axis(call, "factor", "", 4)
-    xa, xb = _three_axes(call, "xa", "(B, M, K)"), _three_axes(call, "xb", "(B, N, K)")
+    xa, xb = _three_axes(call, "xa"), _three_axes(call, "xb")
     (batches, rows, reduction), tokens = xa.layout.shape, xb.layout.shape[1]
     _three_axes(call, "xb", "(B, N, K)", (batches, tokens, reduction))
     if xb.dtype != xa.dtype:
@@ -130,7 +130,7 @@ def _weights(call: Call, format: str, name: str, shape: tuple[int, ...] | None =
     return Weights(format, matrix, statistics, count // batches if batches > 1 else 0)
 
 
-def _three_axes(call: Call, name: str, axes: str, expected: tuple[int, ...] | None = None) -> Stored:
+def _three_axes(call: Call, name: str, axes: str = "", expected: tuple[int, ...] | None = None) -> Stored:
     """The array with its omitted axes put back. An axis that is never stepped along gets a compact stride."""
     layout, got = call.rows(name, 3), f"shape {call.array(name).shape}"
     shape = layout.shape

@@ -138,12 +138,12 @@ def _like(call: Call, name: str, x: Rows, *planes: int) -> Rows:
 
 def _rows(call: Call, name: str, *expected: Length) -> Rows:
     """Checks an array's shape, where leading axes of length 1 may be left off."""
-    layout = call.array(name)
-    shape = (1,) * (len(expected) - layout.rank) + layout.shape
+    layout = call.array(name).with_rank(len(expected))
+    shape, strides = layout.shape, layout.strides
     if len(shape) > len(expected) or not all(map(_is_allowed, shape, expected)):
         lengths = (" or ".join(map(str, dict.fromkeys(each))) if isinstance(each, tuple) else each for each in expected)
-        call.refuse(name, f"shape ({', '.join(map(str, lengths))})", layout.shape)
-    strides = call.rows(name, len(expected)).strides
+        call.refuse(name, f"shape ({', '.join(map(str, lengths))})", call.array(name).shape)
+    call.require_compact_rows(name)
     if max(*shape, prod(shape) // 32) > MAX_COUNT or prod(shape[:-1]) > MAX_COUNT:
         call.refuse(name, f"at most {MAX_COUNT} rows and columns, and 32 times as many elements", f"shape {shape}")
     steps = (stride * layout.itemsize * (length > 1) for length, stride in zip(shape[:-1], strides, strict=False))
