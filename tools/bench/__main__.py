@@ -12,12 +12,16 @@ import singe_ptx as sp
 from .report import Row, score_text, tables
 
 
-def _rows(table: str, patterns: list[str]) -> list[Row]:
-    from .timing import measure
+def _chosen(table: str, patterns: list[str]) -> list[tuple[str, Any]]:
     from .workloads import by_family
 
-    chosen = [(family, each) for family, each in by_family(table) if _matches(patterns, family, each.name)]
-    rows = []
+    return [(family, each) for family, each in by_family(table) if _matches(patterns, family, each.name)]
+
+
+def _rows(table: str, patterns: list[str]) -> list[Row]:
+    from .timing import measure
+
+    chosen, rows = _chosen(table, patterns), []
     for number, (family, workload) in enumerate(chosen, 1):
         row: Row = {"family": family, **{key: value for key, value in vars(workload).items() if key != "make"}}
         try:
@@ -38,14 +42,27 @@ def _matches(patterns: list[str], family: str, name: str) -> bool:
     return not patterns or any(pattern == family if pattern in FAMILIES else pattern in name for pattern in patterns)
 
 
+def _profile(patterns: list[str], sweeps: bool) -> int:
+    from .timing import show_to_profiler
+
+    chosen = _chosen("WORKLOADS", patterns) + (_chosen("SWEEP", patterns) if sweeps else [])
+    for _, workload in chosen:
+        print(workload.name, file=sys.stderr, flush=True)
+        show_to_profiler(workload)
+    return len(chosen)
+
+
 def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m tools.bench", description=__doc__)
     parser.add_argument("patterns", nargs="*", help="families (such as gemm, or host) or parts of workloads' names")
     parser.add_argument("--sweep", action="store_true", help="also time each family's seeded random shapes")
     parser.add_argument("--json", type=Path, default=Path("bench.json"), help="where to write (default: bench.json)")
+    parser.add_argument("--profile", action="store_true", help="time nothing, and run each side once for a profiler")
     options = parser.parse_args(arguments)
     if not importlib.util.find_spec("torch") or not importlib.import_module("torch").cuda.is_available():
         parser.error("this needs an NVIDIA GPU, and PyTorch built for CUDA as the peer")
+    if options.profile:
+        return 0 if _profile(options.patterns, options.sweep) else parser.error("no workload has such a name")
 
     from singe_ptx.devices.cuda import driver
 

@@ -23,13 +23,27 @@ class Result(NamedTuple):
     score: float
 
 
-def measure(workload: Workload) -> Result:
+def _checked(workload: Workload) -> Case:
     torch.manual_seed(0)
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
     torch.backends.cudnn.benchmark = True
-    first = workload.make()
-    _run_ours(first)
-    first.check(first.peer())
+    case = workload.make()
+    _run_ours(case)
+    case.check(case.peer())
+    return case
+
+
+def show_to_profiler(workload: Workload) -> None:
+    """Runs each side once while profiling is on, and nothing else."""
+    case = _checked(workload)
+    with torch.cuda.profiler.profile():
+        _run_ours(case)
+        case.peer()
+        torch.cuda.synchronize()
+
+
+def measure(workload: Workload) -> Result:
+    first = _checked(workload)
     cache_bytes = torch.cuda.get_device_properties().L2_cache_size
     cases = [
         first,
