@@ -4,7 +4,6 @@ A call's fingerprint holds everything that the checks and the plan depend on, so
 check, the range check of floats, and packing.
 """
 
-import sys
 from typing import Any
 
 from ..arguments.placement import stream_source
@@ -14,55 +13,16 @@ from ..errors import ArgumentError
 from ..stream import handle_of
 from .bound import BoundCall
 from .front import Front
+from .recognition import Names, Values, recogniser
 
 MAX_REPEATS = 512
-_BY_VALUE = {int, bool, str, type(None)}
-
-
-def fingerprint(values: tuple[Any, ...], names: tuple[str, ...]) -> tuple[tuple | None, list[Any]]:
-    """The fingerprint, or None if there is no quick way, and the values with each array replaced by its address."""
-    key: list[Any] = [names]
-    late = []
-    for value in values:
-        kind = type(value)
-        if kind in _tensor_types:
-            address = value.data_ptr()
-            key += (
-                value.dtype,
-                value.shape,
-                value.stride(),
-                value.get_device(),
-                value.requires_grad,
-                value.is_neg(),
-                address & 15,
-            )
-            late.append(address)
-            continue
-        if kind is DeviceArray:
-            key.append(value._fingerprint)
-            late.append(value.pointer)
-            continue
-        if kind is float:
-            key.append(kind)
-        elif kind in _BY_VALUE or (kind is tuple and all(type(item) is int for item in value)):
-            key += (kind, value)
-        else:
-            _learn_tensor_types()
-            return None, late
-        late.append(value)
-    return tuple(key), late
-
-
-_tensor_types: set[type] = set()
-
-
-def _learn_tensor_types() -> None:
-    if not _tensor_types and (torch := sys.modules.get("torch")) and hasattr(torch, "nn"):
-        _tensor_types.update((torch.Tensor, torch.nn.Parameter))
 
 
 class Repeat:
-    def __init__(self, front: Front, call: BoundCall, names: tuple[str, ...], values: tuple[Any, ...]) -> None:
+    def __init__(self, front: Front, call: BoundCall, values: Values, keywords: Names) -> None:
+        self.recognise = recogniser(values, keywords)
+        self.successor: Repeat | None = None  # the call that last followed this one, and so is tried first
+        names = (*front.positional[: len(values) - len(keywords)], *keywords)
         operands = call.arguments.operands
         self._program, self._device = call.program, call.program.device
         self._values = call.values()
@@ -75,7 +35,7 @@ class Repeat:
         ]
         self._current_stream = stream_source(operands.values())
 
-    def run(self, values: tuple[Any, ...], late: list[Any], stream: Any) -> bool:
+    def run(self, values: Values, late: list[Any], stream: Any) -> bool:
         """False, with nothing done, if the call needs the general way after all, if only for its error."""
         packed = self._values.copy()
         for i, name in self._addresses:

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import singe_ptx as sp
-from singe_ptx.calling.repeat import fingerprint
 from tests.harness import assert_close, assert_same_bits, random
 from tests.reference.gemm import product
 from tests.snippets import SAXPY
@@ -36,7 +35,7 @@ def test_torch_shares_our_memory_and_keeps_it_alive(torch, dtype):
 def test_torch_tensors_as_arguments(torch):
     place = "cpu" if sp.get_device().place == "emulator" else "cuda"
     matmul = sp.Launcher("matmul_bf16_f32")
-    for _ in range(3):  # the later calls take the quick way, on other addresses
+    for _ in range(6):  # the later calls take the quick way, on other addresses
         lhs, weight = (torch.randn(shape, device=place).bfloat16() for shape in ((24, 40), (16, 40)))
         out = torch.full((24, 16), torch.nan, device=place)
         matmul.run(out, lhs, torch.nn.Parameter(weight).T)
@@ -49,9 +48,8 @@ def test_a_lazily_negated_tensor_is_refused_after_a_plain_one_like_it(torch):
     place = "cpu" if sp.get_device().place == "emulator" else "cuda"
     number, out = torch.full((1,), 1j, device=place), torch.zeros(1, device=place)
     plain, negated, relu = number.imag, number.conj().imag, sp.Launcher("relu_f32")
-    for _ in range(3):
+    for _ in range(5):
         relu.run(plain, out)
-    assert fingerprint((plain,), ()) != fingerprint((negated,), ())  # host tensors never take the quick way
     with pytest.raises(sp.ArgumentError, match=r"a: .*lazily negated"):
         relu.run(negated, out)
 

@@ -1,0 +1,101 @@
+"""Telling that a call is like an earlier one, in all that the checks and the plan depend on."""
+
+import sys
+from collections.abc import Callable
+from operator import call
+from typing import Any
+
+from ..array import DeviceArray
+
+Values = tuple[Any, ...]
+Names = tuple[str, ...]  # of the arguments that were passed by name
+Recogniser = Callable[[Values, Names], list[Any] | None]
+
+_BY_VALUE = {int, bool, str, type(None)}
+
+
+def fingerprint(values: Values, names: Names) -> tuple[tuple | None, list[Any]]:
+    """The fingerprint, or None if there is no quick way, and the values with each array replaced by its address."""
+    key: list[Any] = [names]
+    late = []
+    for value in values:
+        kind = type(value)
+        if kind in _tensor_types:
+            address = value.data_ptr()
+            key += (
+                value.dtype,
+                value.shape,
+                value.stride(),
+                value.get_device(),
+                value.requires_grad,
+                value.is_neg(),
+                address & 15,
+            )
+            late.append(address)
+            continue
+        if kind is DeviceArray:
+            key.append(value._fingerprint)
+            late.append(value.pointer)
+            continue
+        if kind is float:
+            key.append(kind)
+        elif kind in _BY_VALUE or (kind is tuple and all(type(item) is int for item in value)):
+            key += (kind, value)
+        else:
+            _learn_tensor_types()
+            return None, late
+        late.append(value)
+    return tuple(key), late
+
+
+_tensor_types: set[type] = set()
+
+
+def _learn_tensor_types() -> None:
+    if not _tensor_types and (torch := sys.modules.get("torch")) and hasattr(torch, "nn"):
+        _tensor_types.update((torch.Tensor, torch.nn.Parameter))
+
+
+def recogniser(example: Values, example_names: Names) -> Recogniser:
+    """For a call on torch tensors, a test that is several times quicker than taking a fingerprint.
+
+    It gives the values with each tensor replaced by its address, and only if the call has the example's fingerprint.
+    """
+    tensors = [i for i, value in enumerate(example) if type(value) in _tensor_types]
+    are_alike = _tensor_guard([example[i] for i in tensors]) if tensors else None
+    if not are_alike or DeviceArray in map(type, example):
+        return lambda values, names: None
+    count, misalignments = len(example), [(i, example[i].data_ptr() & 15) for i in tensors]
+    scalars = [i for i in range(count) if i not in tensors]
+    scalars_key, _ = fingerprint(tuple(example[i] for i in scalars), ())
+
+    def recognise(values: Values, names: Names) -> list[Any] | None:
+        if names != example_names or len(values) != count:
+            return None
+        if not are_alike(*([values[i] for i in tensors] if scalars else values)):
+            return None
+        if scalars and fingerprint(tuple([values[i] for i in scalars]), ())[0] != scalars_key:
+            return None
+        late = [*values]
+        for i, misalignment in misalignments:
+            late[i] = address = values[i].data_ptr()
+            if address & 15 != misalignment:
+                return None
+        return late
+
+    return recognise
+
+
+def _tensor_guard(tensors: list[Any]) -> Callable[..., bool] | None:
+    """The test with which torch.compile matches its inputs. It is private, so another torch may lack it."""
+
+    def guard(*each: Any) -> Any:
+        guards = sys.modules["torch"]._C._dynamo.guards
+        return guards.TensorGuards(*each, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+
+    try:
+        together, apart = guard(*tensors), [guard(tensor) for tensor in tensors]
+        # One guard for all refuses a tensor that is passed twice.
+        return together if together(*tensors) else lambda *each: all(map(call, apart, each))
+    except (AttributeError, RuntimeError, TypeError):
+        return None
