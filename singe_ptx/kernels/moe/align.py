@@ -85,7 +85,7 @@ def plan_alignment(alignment: Alignment, traits: Traits) -> Plan:
         plan.steps.append(Step(Variant.of("moe/align.ptx", traits), grid, block, arguments | {"phases": phases}, why))
 
     if assignments <= _ONE_BLOCK_ASSIGNMENTS and alignment.slots <= _ONE_BLOCK_SLOTS:
-        threads = max(assignments, alignment.experts, alignment.slots // 8)
+        threads = max(assignments, alignment.experts, alignment.slots // 32)
         add(_RANK | _SUM | _PLACE, 1, threads, "few assignments, so one block runs every phase")
         return plan
     most_blocks = 8 * traits.sm_count

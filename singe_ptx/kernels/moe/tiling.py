@@ -29,6 +29,8 @@ _SHORT, _NARROW = Tiling(64, 128, 9), Tiling(160, 128, 6)
 _WIDE, _PAIRED = Tiling(160, 256, 4), Tiling(160, 256, 4, cluster=2)
 _SCALED_NARROW, _SCALED_WIDE = Tiling(128, 128, 6), Tiling(128, 256, 4)
 _SCALED_PAIRED = Tiling(128, 128, 6, cluster=2)
+# Long segments are bound by the card's power, and these move the fewest bytes for each result.
+_LONG, _SCALED_LONG = Tiling(192, 256, 3, cluster=2), Tiling(128, 256, 4, cluster=2)
 
 
 def _cycles(product: RoutedProduct, traits: Traits, tiling: Tiling) -> float:
@@ -47,8 +49,10 @@ def choose_tiling(product: RoutedProduct, traits: Traits) -> Tiling:
     if rows <= _FEW_ROWS:
         return _SCALED_NARROW if product.scales else _SHORT
     if product.scales:
-        candidates = [_SCALED_WIDE, _SCALED_NARROW, _SCALED_PAIRED]
-    elif _WIDE.height < rows <= 4 * _WIDE.height:
+        candidates = [_SCALED_LONG] * (rows >= 4 * _SCALED_LONG.height) + [_SCALED_WIDE, _SCALED_NARROW, _SCALED_PAIRED]
+    elif rows > 4 * _WIDE.height:
+        candidates = [_LONG, _WIDE, _PAIRED, _NARROW]
+    elif rows > _WIDE.height:
         # So few tiles share an expert's matrix that it comes from memory, and a cluster fetches it once for two.
         candidates = [_PAIRED, _NARROW]
     else:

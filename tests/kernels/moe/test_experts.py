@@ -101,10 +101,10 @@ def test_block_scales(device, group_n, group_k, spare_groups):
 
 
 @pytest.mark.tiers(90)
-def test_wide_fp8_tiles_as_the_ring_wraps(device):
-    assert_planned(
-        device, check_scaled(device, random_tables(120, 2, 2, 32), 120, 2, 2, 504, 656, 128, 128), "WIDTH=256"
-    )
+@pytest.mark.parametrize(("tokens", "top_k", "cluster"), [(120, 2, 1), (700, 1, 2)])
+def test_wide_fp8_tiles_as_the_ring_wraps(device, tokens, top_k, cluster):
+    plan = check_scaled(device, random_tables(tokens, top_k, top_k, 32), tokens, top_k, top_k, 504, 656, 128, 128)
+    assert_planned(device, plan, f"WIDTH=256 STAGES=4 CLUSTER={cluster}")
 
 
 def test_an_expert_without_scales_is_dead(device):

@@ -62,6 +62,12 @@ def test_clusters_with_uneven_and_empty_halves_as_the_ring_wraps(device):
 
 
 @pytest.mark.tiers(90)
+@pytest.mark.parametrize("transpose_rhs", [0, 1])
+def test_the_tallest_tiles_of_very_long_segments(device, transpose_rhs):
+    assert_planned(device, check(device, "bf16", [0, 1090, 1480], 1480, 248, 200, 0, transpose_rhs), "HEIGHT=192")
+
+
+@pytest.mark.tiers(90)
 def test_short_segments_as_the_deep_ring_wraps(device):
     assert_planned(device, check(device, "f16", [0, 2, 72, 72, 73, 80], 80, 128, 648), "WIDTH=128")
 
@@ -140,6 +146,8 @@ def test_any_scale_block_at_any_alignment(device, n, k, block):
     ("indptr", "n", "k", "block", "variant"),
     [
         ([0, 130, 200], 504, 1168, 256, "WIDTH=256"),
+        ([0, 700], 504, 1168, 128, "WIDTH=256 STAGES=4 CLUSTER=2"),
+        ([0, 130, 200], 504, 112, 128, "WIDTH=256"),
         ([10, 110], 136, 912, 128, "CLUSTER=2"),
         ([0, 3, 8], 128, 1296, 128, "WIDTH=128"),
         ([0, 3, 8, 9, 10, 15, 16, 20], 520, 16, 128, "WIDTH=128"),
