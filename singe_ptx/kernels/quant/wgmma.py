@@ -32,6 +32,8 @@ _BYTE_INTO_SM = 1 / 120
 _BYTE_FROM_MEMORY = 1 / 4350
 _STORE_PER_TOKEN = 9  # once, and again for each warpgroup
 _EXCHANGE = 490  # for each doubling of a cluster
+_TRADE_PER_TOKEN = 10
+_BLENDED_CHUNK = 500
 
 
 class Tiling(NamedTuple):
@@ -45,6 +47,20 @@ class Tiling(NamedTuple):
     def rows(self) -> int:
         return 64 * self.groups
 
+    @property
+    def trades_in_ring(self) -> bool:
+        """Whether a cluster adds up its sums in the ring's memory, each block for its share of the tokens."""
+        return self.splits > 1 and self.tokens > 64
+
+    @property
+    def own_tokens(self) -> int:
+        return self.tokens // self.splits if self.trades_in_ring else self.tokens
+
+    @property
+    def chunk(self) -> int:
+        """The tokens that are staged at a time on the way out."""
+        return gcd(self.own_tokens, 64)
+
     def tiles(self, linear: Linear) -> int:
         return cdiv(linear.rows, self.rows) * cdiv(linear.tokens, self.tokens) * linear.batches
 
@@ -55,7 +71,7 @@ class Tiling(NamedTuple):
         return self.boxes * (self.rows * 8 * BITS[format] + self.tokens * 128)
 
     def other_bytes(self, format: str) -> int:
-        return round_up(self.groups * gcd(self.tokens, 64) * _PITCH + table_bytes(format) + _BARRIER_BYTES, 1024)
+        return round_up(self.groups * self.chunk * _PITCH + table_bytes(format) + _BARRIER_BYTES, 1024)
 
     def stages(self, format: str, traits: Traits) -> int:
         room = traits.shared_bytes_each(self.blocks_per_sm)
@@ -65,7 +81,9 @@ class Tiling(NamedTuple):
 def tilings(linear: Linear, traits: Traits) -> Iterator[Tiling]:
     format = linear.weights.format
     for tokens, groups, splits in product(_TILE_TOKENS, (1, 2), _SPLITS):
-        if tokens >= 2 * max(16, linear.tokens) or (tokens > 64 and (splits > 1 or groups == 1)):
+        if tokens >= 2 * max(16, linear.tokens) or (tokens > 64 and groups == 1):
+            continue
+        if tokens > 64 and splits > 1 and (tokens % 64 or splits > 4):
             continue
         boxes = 2 if tokens < (160 if linear.weights.statistics else 64) else 1
         # With half an SM each, the next kernel's blocks can start early.
@@ -89,9 +107,15 @@ def nanoseconds(linear: Linear, tiling: Tiling, traits: Traits) -> float:
     stage = max(step * 4 * tiling.boxes * tiling.groups, tiling.stage_bytes(weights.format) * _BYTE_INTO_SM)
     on_sm = turns * tiling.split_length(linear) // (64 * tiling.boxes) * stage
     from_memory = weights.matrix.layout.size * weights.matrix.layout.itemsize * _BYTE_FROM_MEMORY
-    ending = turns * _STORE_PER_TOKEN * tiling.tokens * (1 + tiling.groups) + _EXCHANGE * log2(tiling.splits)
+    ending = turns * _STORE_PER_TOKEN * tiling.own_tokens * (1 + tiling.groups) + _EXCHANGE * log2(tiling.splits)
+    ending += _TRADE_PER_TOKEN * tiling.tokens * tiling.trades_in_ring
+    ending += turns * _BLENDED_CHUNK * tiling.own_tokens // tiling.chunk * _reads_output(linear)
     # The two limits overlap, but not perfectly.
     return max(on_sm, from_memory) + 0.3 * min(on_sm, from_memory) + ending
+
+
+def _reads_output(linear: Linear) -> bool:
+    return bool(linear.addend and linear.addend.kind == "blend")
 
 
 def _decoding(linear: Linear) -> int:
@@ -105,7 +129,7 @@ def choose_tiling(linear: Linear, traits: Traits) -> Tiling:
 def wgmma_step(linear: Linear, traits: Traits, why: str) -> Step:
     weights, format, tiling = linear.weights, linear.weights.format, choose_tiling(linear, traits)
     tiles, split_length = tiling.tiles(linear), tiling.split_length(linear)
-    clusters = min(tiles, tiling.blocks_per_sm * traits.sm_count)
+    clusters = tiles if tiling.splits > 1 else min(tiles, tiling.blocks_per_sm * traits.sm_count)
     stages = min(tiling.stages(format, traits), split_length // (64 * tiling.boxes) * cdiv(tiles, clusters))
     variant = Variant.of(
         "quant/product_wgmma.ptx",
@@ -121,7 +145,6 @@ def wgmma_step(linear: Linear, traits: Traits, why: str) -> Step:
     span = min(128, 8 * BITS[format] * tiling.boxes)
     token_tiles = cdiv(linear.tokens, tiling.tokens)
     tile_tokens = cdiv(linear.tokens, token_tiles)
-    reads_output = linear.addend and linear.addend.kind == "blend"  # so no result may be made twice
     arguments: dict[str, Argument] = {
         **product_arguments(linear),
         "matrix_map": tensor_map(weights.matrix, (span // weights.matrix.layout.itemsize, tiling.rows), span),
@@ -132,9 +155,11 @@ def wgmma_step(linear: Linear, traits: Traits, why: str) -> Step:
         "row_tiles": cdiv(linear.rows, tiling.rows),
         "token_tiles": token_tiles,
         "tile_tokens": tile_tokens,
-        "last_tile_row": linear.rows if reads_output else round_up(max(0, linear.rows - tiling.rows), 4),
+        # A blend must make no result twice.
+        "last_tile_row": linear.rows if _reads_output(linear) else round_up(max(0, linear.rows - tiling.rows), 4),
         "tiles": tiles,
     }
     block = 128 * tiling.groups + (128 if tiling.tokens > 128 else 32)
-    shared_bytes = stages * tiling.stage_bytes(format) + tiling.other_bytes(format)
+    ring_bytes = max(stages * tiling.stage_bytes(format), 4 * tiling.tokens * tiling.rows * tiling.trades_in_ring)
+    shared_bytes = ring_bytes + tiling.other_bytes(format)
     return Step(variant, clusters * tiling.splits, block, arguments, why, shared_bytes)

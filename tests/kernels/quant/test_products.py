@@ -102,6 +102,10 @@ def test_each_tile_width_of_mma(device, format, tokens, sms):
         ("mat_nf4", BF16, (60, 70, 576), (64, 2, 2, 2, 1)),
         ("mat_int8", F16, (19, 70, 1472), (32, 1, 2, 4, 2)),
         ("mat_fp16", F16, (11, 70, 2000), (16, 1, 2, 8, 2)),
+        # With wide tiles each block finishes a share of the tokens, which may be empty.
+        ("mat_nf4", F16, (290, 132, 320), (256, 2, 1, 2, 1)),
+        ("mat_int8", BF16, (130, 70, 704), (192, 2, 1, 4, 1)),
+        ("mat_fp16", F16, (120, 70, 200), (128, 2, 1, 4, 1)),
     ],
 )
 def test_each_tiling_of_wgmma(device, monkeypatch, name, dtype, sizes, tiling):
@@ -211,14 +215,25 @@ def test_rounding_errors_do_not_add_up_over_positive_inputs(device, format, kind
     assert np.sqrt(np.mean((output - exact) ** 2) / np.mean(exact**2)) < 0.5 * float(finfo(dtype).eps)
 
 
-@pytest.mark.parametrize(("tokens", "rank", "dtype"), [(1, 24, BF16), (37, 24, F16), (9, 2048, F16)])
-def test_blend_lora(device, tokens, rank, dtype):
+def check_blend(device, tokens, rank, dtype, pad=2):
     factor = np.array([0.75, -1.5, np.nan, np.nan], F32)
     xa, xb = random((2, 70, rank), dtype, 1), random((2, tokens, rank), dtype, 2)
-    output = laid_out(random((2, tokens, 70), dtype, 3), pad=2)
+    output = laid_out(random((2, tokens, 70), dtype, 3), pad=pad)
     exact = 0.75 * quant.linear(xa, xb) - 1.5 * output.astype(np.float64)
     run(device, "blend_lora", factor, xa, xb, output)
     assert_close(output, exact, quant.tolerance("blend_lora", xa, xb, output))
+
+
+@pytest.mark.parametrize(("tokens", "rank", "dtype"), [(1, 24, BF16), (37, 24, F16), (9, 2048, F16)])
+def test_blend_lora(device, tokens, rank, dtype):
+    check_blend(device, tokens, rank, dtype)
+
+
+@pytest.mark.tiers(90)
+@pytest.mark.parametrize(("splits", "pad"), [(1, 2), (1, 3), (2, 2)])
+def test_blend_lora_on_wide_tiles(device, monkeypatch, splits, pad):
+    monkeypatch.setattr(wgmma, "choose_tiling", lambda *_: wgmma.Tiling(128, 2, 1, splits, 1))
+    check_blend(device, 150, 72, F16, pad)
 
 
 @pytest.mark.tiers(75, 90)
