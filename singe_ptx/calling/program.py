@@ -109,9 +109,10 @@ class Program:
         except IndexError:
             packed_values, packed_stream, packets = {}, 0, []
         if self.scratch_bytes:
-            values[SCRATCH] = self.device.allocate_scratch(self.scratch_bytes, stream)
+            values = values | {SCRATCH: self.device.allocate_scratch(self.scratch_bytes, stream)}
         try:
-            if stream != packed_stream or values != packed_values or 0.0 in values.values():  # -0.0 equals 0.0
+            is_same = values is packed_values or (values == packed_values and all(values.values()))  # -0.0 equals 0.0
+            if stream != packed_stream or not is_same:
                 if check_overlap:
                     self.check_overlap(values)
                 packets = self.pack(values, stream, packets)

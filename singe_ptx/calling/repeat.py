@@ -26,6 +26,7 @@ class Repeat:
         operands = call.arguments.operands
         self._program, self._device = call.program, call.program.device
         self._values = call.values()
+        self._latest: tuple[list[Any], dict[str, Any]] = ([], {})
         self._addresses = [(i, name) for i, name in enumerate(names) if name in operands]
         self._own = [i for i, value in enumerate(values) if type(value) is DeviceArray]
         self._floats = [
@@ -37,12 +38,15 @@ class Repeat:
 
     def run(self, values: Values, late: list[Any], stream: Any) -> bool:
         """False, with nothing done, if the call needs the general way after all, if only for its error."""
-        packed = self._values.copy()
-        for i, name in self._addresses:
-            packed[name] = late[i]
+        latest, packed = self._latest
         try:
-            for i, name, convert in self._floats:
-                packed[name] = convert(late[i])
+            if late != latest or (self._floats and 0.0 in late):  # -0.0 equals 0.0
+                packed = self._values.copy()
+                for i, name in self._addresses:
+                    packed[name] = late[i]
+                for i, name, convert in self._floats:
+                    packed[name] = convert(late[i])
+                self._latest = late, packed
             current = (self._current_stream() or DEFAULT_STREAM) if self._current_stream else DEFAULT_STREAM
             handle = current if stream is None else handle_of(stream, self._device)
             for i in self._own:
