@@ -14,10 +14,11 @@ from . import steps, tiling
 from .planes import planes_bytes, split_into_planes
 from .problem import Product
 from .repack import repack, repacked_bytes
-from .tiling import Tile, Tiling, choose_tiling, partial_bytes, partial_pitch
+from .tiling import Tile, Tiling, choose_tiling, partial_bytes, partial_pitch, tiling_of
 from .tma import is_within_tma_limits
 
-_MATVEC_COLUMNS_PER_SM = 16  # fewer would leave too few loads in flight
+# By the size of an element. Fewer would leave too few loads in flight, but wide types have a slower alternative.
+_MATVEC_COLUMNS_PER_SM = {2: 16, 4: 4, 8: 4}
 _MIN_FEW_ROWS_REDUCTION = 512  # to give every warp of a block some
 _FEW_ROWS_REDUCTION_PER_BLOCK = 8500  # for each block that an SM gets
 _FEW_ROWS_LHS_ELEMENTS = 2**16
@@ -48,6 +49,12 @@ def plan_product(product: Product, traits: Traits) -> Plan:
     return plan
 
 
+def unsplit_mma_step(product: Product, traits: Traits) -> Step:
+    """One launch that needs no scratch memory, for 16-bit operands in whole aligned chunks."""
+    options = (tiling_of(product, tile, 1) for tile in tiling.MMA_TILES if _suits(tile, product, traits))
+    return steps.mma_step(product, min(options, key=lambda each: tiling.nanoseconds(product, each, traits)), traits)
+
+
 def _streams(product: Product) -> bool:
     """Whether both operands can be read along the reduction, 16 bytes at a time."""
     return bool(product.lhs_k_major and product.rhs_k_major) and (
@@ -57,7 +64,8 @@ def _streams(product: Product) -> bool:
 
 def _is_matvec(product: Product, traits: Traits) -> bool:
     is_one_row = product.batches == product.rows == 1 and not product.is_masked
-    return is_one_row and _streams(product) and product.columns >= _MATVEC_COLUMNS_PER_SM * traits.sm_count
+    least_columns = _MATVEC_COLUMNS_PER_SM[product.lhs.layout.itemsize] * traits.sm_count
+    return is_one_row and _streams(product) and product.columns >= least_columns
 
 
 def _has_few_rows(product: Product, traits: Traits) -> bool:

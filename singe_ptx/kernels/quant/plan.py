@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from ...devices.traits import Traits
 from ..arithmetic import cdiv
-from ..gemm.plan import plan_product
+from ..gemm.plan import plan_product, unsplit_mma_step
 from ..gemm.problem import Product
 from ..gemm.tma import is_within_tma_limits
 from ..plan import SPARE_SCRATCH_BYTES, Plan, Pointer, Step
@@ -18,6 +18,7 @@ from .wgmma import wgmma_step
 _MAX_FMA_TOKENS = 4  # one pass over the weights serves so many
 _MAX_FMA_TOKENS_BEFORE_SPLITTING = 24  # where the tensor cores would need a copy of the weights in three parts
 _MIN_DENSE_TOKENS = 65
+_MIN_TOKENS_FOR_DECODED_COPY = 512
 # Tensor cores truncate as they add, by up to 3e-9 of the result for each term. These many stay within 2e-5 and 1e-4.
 _MAX_STRICT_REDUCTION = 4096
 _MAX_UNROUNDED_REDUCTION = 32768
@@ -33,13 +34,12 @@ def plan_linear(linear: Linear, traits: Traits) -> Plan:
         return Plan([fma_step(linear, traits, obstacle)])
     if not _shares_a_type(linear, traits):
         return _plan_on_copies(linear, traits, "bf16", "vfr", "vrf")
-    weight_parts = "" if _are_weights_ready(linear, traits) else "v"
+    weight_parts = "" if _are_weights_ready(linear, traits) and not _repays_decoding_first(linear, traits) else "v"
     input_parts = "" if _is_readable(Weights.plain(linear.input), traits) else "v"
     if weight_parts or input_parts:
         return _plan_on_copies(linear, traits, linear.input.dtype, weight_parts, input_parts)
     if _suits_dense_kernels(linear):
-        matrix = replace(linear.weights.matrix, transposed=True)
-        return plan_product(Product(linear.output, linear.input, matrix), traits)
+        return plan_product(_as_dense(linear), traits)
     return Plan([_tensor_core_step(linear, traits)])
 
 
@@ -122,9 +122,23 @@ def _suits_dense_kernels(linear: Linear) -> bool:
     return is_bare and is_large and has_kernel and linear.weights.matrix.layout.shape[0] == linear.batches
 
 
+def _as_dense(linear: Linear) -> Product:
+    return Product(linear.output, linear.input, replace(linear.weights.matrix, transposed=True))
+
+
+def _repays_decoding_first(linear: Linear, traits: Traits) -> bool:
+    """Without wgmma, the tiles that decode are small, and the dense kernel is about twice as fast."""
+    if traits.has_wgmma or not linear.weights.statistics or linear.tokens < _MIN_TOKENS_FOR_DECODED_COPY:
+        return False
+    return _suits_dense_kernels(replace(linear, weights=Weights.plain(linear.weights.matrix)))
+
+
 def _tensor_core_step(linear: Linear, traits: Traits) -> Step:
     if traits.has_wgmma:
         return wgmma_step(linear, traits, "Hopper, and several tokens")
+    is_large = linear.tokens >= _MIN_TOKENS_FOR_DECODED_COPY
+    if is_large and _suits_dense_kernels(linear) and linear.input.has_whole_chunks:
+        return unsplit_mma_step(_as_dense(linear), traits)
     return mma_step(linear, traits, f"several tokens, and sm_{traits.arch} has no wgmma")
 
 

@@ -101,7 +101,7 @@ def test_block_scales(device, group_n, group_k, spare_groups):
 
 
 @pytest.mark.tiers(90)
-@pytest.mark.parametrize(("tokens", "top_k", "cluster"), [(120, 2, 1), (700, 1, 2)])
+@pytest.mark.parametrize(("tokens", "top_k", "cluster"), [(120, 2, 1), (1200, 1, 2)])
 def test_wide_fp8_tiles_as_the_ring_wraps(device, tokens, top_k, cluster):
     plan = check_scaled(device, random_tables(tokens, top_k, top_k, 32), tokens, top_k, top_k, 504, 656, 128, 128)
     assert_planned(device, plan, f"WIDTH=256 STAGES=4 CLUSTER={cluster}")

@@ -81,6 +81,23 @@ def test_each_tile_width_of_mma(device, format, tokens, sms):
     assert "product_mma.ptx" in plan or device.traits.has_wgmma
 
 
+@pytest.mark.tiers(75, 80)
+@pytest.mark.parametrize(
+    ("format", "reduction", "types", "batches"),
+    [
+        ("int8", 80, (F16, F16, F16), (1, 1)),
+        ("nf4", 80, (F16, F16, F32), (2, 2)),
+        ("nf4", 72, (F16, F16, F16), (1, 1)),
+        ("fp16", 24, (F16, F32, F32), (1, 1)),
+    ],
+)
+def test_many_tokens_go_through_the_dense_kernel(device, monkeypatch, format, reduction, types, batches):
+    monkeypatch.setattr(planner, "_COPY_BYTES", 2 * 80 * 520)
+    plan = check(device, f"matmul_mat_{format}", 515, 530 if format == "int8" else 37, reduction, types, batches)
+    needs_bf16 = types[1] == F32
+    assert ("dense_mma.ptx" in plan and "expand.ptx" in plan) == (device.traits.arch >= 80 or not needs_bf16)
+
+
 @pytest.mark.tiers(90)
 @pytest.mark.parametrize(
     ("name", "dtype", "sizes", "tiling"),
