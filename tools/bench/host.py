@@ -23,8 +23,9 @@ import time
 started = time.perf_counter()
 import singe_ptx as sp
 imported = time.perf_counter()
-out, matrix, rows = sp.zeros((256, 256), "float32"), sp.zeros((256, 256), "bfloat16"), sp.zeros((4096, 256), "bfloat16")
-experts, sizes = sp.zeros((8, 256, 256), "bfloat16"), sp.zeros(8, "int32")
+out, matrix = sp.zeros((256, 256), "float32"), sp.zeros((256, 256), "bfloat16")
+rows, experts = sp.zeros((16384, 2048), "bfloat16"), sp.zeros((8, 2048, 2048), "bfloat16")
+sizes = sp.zeros(8, "int32")
 calls = {"matmul_bf16_f32": (out, matrix, matrix)}
 calls |= {"grouped_gemm_bf16": (sp.to_device(rows), rows, experts, sizes, sizes)}
 print(imported - started)
@@ -35,7 +36,7 @@ for name, arguments in calls.items():
     out.device.synchronize()
     print(time.perf_counter() - ready)
 """
-_START_UP_NAMES = ("import singe_ptx", "first call of matmul_bf16_f32, cold", "then of grouped_gemm_bf16")
+_START_UP_NAMES = ("import singe_ptx", "first call of matmul_bf16_f32, cold", "then of the largest grouped_gemm_bf16")
 
 
 def host_costs() -> dict[str, float]:
