@@ -15,7 +15,7 @@ _THREADS_PER_RUN = 8
 
 
 class Table(NamedTuple):
-    segments: Pointer
+    segments: Pointer | int
     layouts: Pointer | int  # null unless each segment has a layout of its own
     most_tiles: int
 
@@ -36,15 +36,27 @@ def typical_rows(product: RoutedProduct) -> int:
     return min(rows, segments.max_rows) if isinstance(segments, Ragged) else rows
 
 
+def most_tiles(product: RoutedProduct, tile_height: int, tile_width: int) -> int:
+    segments = product.segments
+    rows = segments.slots if isinstance(segments, Blocks) else segments.positions
+    return (rows // tile_height + min(_most_records(product), rows)) * cdiv(product.columns, tile_width)
+
+
+def indptr_arguments(segments: Ragged | None) -> dict[str, Argument]:
+    if not segments:
+        return {"row_indptr": 0, "max_rows": 0, "row_limit": 0}
+    return {"row_indptr": Pointer("row_indptr"), "max_rows": segments.max_rows, "row_limit": segments.positions}
+
+
 def add_table(plan: Plan, product: RoutedProduct, traits: Traits, tile_height: int, tile_width: int) -> Table:
     records, threads = _most_records(product), 0
     table = plan.reserve((records + _CLOSING_RECORDS) * _RECORD_BYTES)
     layouts: Pointer | int = 0
     arguments: dict[str, Argument]
     match segments := product.segments:
-        case Ragged(count, positions, max_rows):
-            source, arrays = "indptr", ["row_indptr"]
-            arguments = {"count": count, "max_rows": max_rows, "row_limit": positions, "columns": product.columns}
+        case Ragged():
+            source, arrays = "indptr", []
+            arguments = {**indptr_arguments(segments), "count": segments.count, "columns": product.columns}
         case Sorted(count, positions):
             source, arrays = "sizes", ["m_sizes"]
             arguments = {"count": count, "row_limit": positions, "columns": product.columns}
@@ -76,5 +88,4 @@ def add_table(plan: Plan, product: RoutedProduct, traits: Traits, tile_height: i
     block = min(MAX_BLOCK_THREADS, round_up(max(records + _CLOSING_RECORDS, threads), 32))
     variant = Variant.of(f"moe/segments_of_{source}.ptx", traits)
     plan.steps.append(Step(variant, 1, block, arguments, "the segments' sizes are on the device"))
-    rows = segments.slots if isinstance(segments, Blocks) else segments.positions
-    return Table(table, layouts, (rows // tile_height + min(records, rows)) * cdiv(product.columns, tile_width))
+    return Table(table, layouts, most_tiles(product, tile_height, tile_width))

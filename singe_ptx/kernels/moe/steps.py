@@ -3,8 +3,8 @@
 from ...devices.traits import Traits
 from ..gemm.tma import tensor_map
 from ..plan import Argument, Plan, Pointer, Step, Variant
-from .problem import RoutedProduct, Scales
-from .segments import Table, add_table, typical_rows
+from .problem import Ragged, RoutedProduct, Scales
+from .segments import Table, add_table, indptr_arguments, most_tiles, typical_rows
 from .tiling import choose_tiling
 
 _TILE = 128  # both sides of a tile in the kernels without TMA
@@ -57,14 +57,17 @@ def _operand_arguments(product: RoutedProduct, table: Table) -> dict[str, Argume
 
 def add_hopper(plan: Plan, product: RoutedProduct, traits: Traits) -> None:
     height, width, stages, cluster = choose_tiling(product, traits)
-    table = add_table(plan, product, traits, height * cluster, width)
+    segments, sides = product.segments, (height * cluster, width)
+    # A plain layer is a ragged product of one segment, which the kernel can read for itself.
+    lone = segments if isinstance(segments, Ragged) and segments.count == 1 else None
+    table = Table(0, 0, most_tiles(product, *sides)) if lone else add_table(plan, product, traits, *sides)
     lhs, gathers, depth = product.lhs, product.routing.top_k > 0, 128 // product.lhs.layout.itemsize
     arguments = _routing_arguments(product, table)
     arguments |= {"rhs_map": tensor_map(product.rhs, (depth, 64)), "columns": product.columns}
     if gathers:
         arguments |= {"lhs": lhs.pointer, "lhs_stride": lhs.row_bytes}
     else:
-        arguments["lhs_map"] = tensor_map(lhs, (depth, 32))
+        arguments |= {"lhs_map": tensor_map(lhs, (depth, 32)), **indptr_arguments(lone)}
     constants = {"GATHER": int(gathers), "WIDTH": width, "STAGES": stages, "CLUSTER": cluster}
     shared_bytes = stages * ((height + width) * 128 + _BARRIER_AND_NOTE_BYTES)
     if product.scales:

@@ -28,9 +28,7 @@ class Tiling(NamedTuple):
 _SHORT, _NARROW = Tiling(64, 128, 9), Tiling(160, 128, 6)
 _WIDE, _PAIRED = Tiling(160, 256, 4), Tiling(160, 256, 4, cluster=2)
 _SCALED_NARROW, _SCALED_WIDE = Tiling(128, 128, 6), Tiling(128, 256, 4)
-_SCALED_PAIRED = Tiling(128, 128, 6, cluster=2)
-# Long segments are bound by the card's power, and these move the fewest bytes for each result.
-_LONG, _SCALED_LONG = Tiling(192, 256, 3, cluster=2), Tiling(128, 256, 4, cluster=2)
+_SCALED_PAIRED, _SCALED_WIDE_PAIRED = Tiling(128, 128, 6, cluster=2), Tiling(128, 256, 4, cluster=2)
 
 
 def _cycles(product: RoutedProduct, traits: Traits, tiling: Tiling) -> float:
@@ -48,10 +46,13 @@ def choose_tiling(product: RoutedProduct, traits: Traits) -> Tiling:
     rows = typical_rows(product)
     if rows <= _FEW_ROWS:
         return _SCALED_NARROW if product.scales else _SHORT
+    # Long segments are bound by the card's power, and a cluster moves fewer bytes for each result.
     if product.scales:
-        candidates = [_SCALED_LONG] * (rows >= 4 * _SCALED_LONG.height) + [_SCALED_WIDE, _SCALED_NARROW, _SCALED_PAIRED]
+        candidates = [_SCALED_WIDE, _SCALED_NARROW, _SCALED_PAIRED]
+        if rows >= 4 * _SCALED_WIDE.height:
+            candidates.insert(0, _SCALED_WIDE_PAIRED)
     elif rows > 4 * _WIDE.height:
-        candidates = [_LONG, _WIDE, _PAIRED, _NARROW]
+        candidates = [_PAIRED, _WIDE, _NARROW]
     elif rows > _WIDE.height:
         # So few tiles share an expert's matrix that it comes from memory, and a cluster fetches it once for two.
         candidates = [_PAIRED, _NARROW]

@@ -42,12 +42,6 @@ def test_long_segments_in_clusters(device, gathers):
     )
 
 
-@pytest.mark.tiers(90)
-def test_gathering_into_the_tallest_tiles(device):
-    plan = check_sorted(device, "f16", [740], shuffled(740), 504, 200, 1, 1, top_k=2)
-    assert_planned(device, plan, "HEIGHT=192")
-
-
 @pytest.mark.parametrize(
     "m_sizes", [[5, -3, 4, 2], [-4, 6, 100], [HIGHEST, HIGHEST, 3], [LOWEST, LOWEST, HIGHEST, HIGHEST, 9]]
 )

@@ -62,12 +62,6 @@ def test_clusters_with_uneven_and_empty_halves_as_the_ring_wraps(device):
 
 
 @pytest.mark.tiers(90)
-@pytest.mark.parametrize("transpose_rhs", [0, 1])
-def test_the_tallest_tiles_of_very_long_segments(device, transpose_rhs):
-    assert_planned(device, check(device, "bf16", [0, 1090, 1480], 1480, 248, 200, 0, transpose_rhs), "HEIGHT=192")
-
-
-@pytest.mark.tiers(90)
 def test_short_segments_as_the_deep_ring_wraps(device):
     assert_planned(device, check(device, "f16", [0, 2, 72, 72, 73, 80], 80, 128, 648), "WIDTH=128")
 
@@ -89,6 +83,16 @@ def test_more_segments_than_one_round_of_the_table(device):
 )
 def test_segments_outside_the_arrays_falling_or_too_long(device, indptr, max_rows):
     check(device, "f16", indptr, 20, 16, 16, max_rows=max_rows)
+
+
+@pytest.mark.tiers(90)
+@pytest.mark.parametrize(
+    ("indptr", "max_rows"),
+    [([3, 190], None), ([-5, 30], 12), ([12, 4], None), ([LOWEST, HIGHEST], HIGHEST), ([7, HIGHEST], HIGHEST)],
+)
+def test_a_lone_segment_needs_no_table(device, indptr, max_rows):
+    plan = check(device, "f16", indptr, 200, 648, 16, max_rows=max_rows)
+    assert ("segments_of" in plan) != device.traits.has_wgmma
 
 
 def test_the_gap_after_each_row_keeps_its_contents(device):
