@@ -27,12 +27,13 @@ _SPLITS = (1, 2, 4, 8)
 _STEP_PER_TOKEN = 0.28
 _DECODED_STEP = {16: 26, 32: 38}  # by the width of decoding; shared memory is the limit
 _DECODED_STEP_PER_TOKEN = 0.17
-_STEP_ALONE = 15  # more, where no other warpgroup fills the gaps
+_STEP_ALONE = 8  # more, where no other warpgroup fills the gaps
 _BYTE_INTO_SM = 1 / 120
 _BYTE_FROM_MEMORY = 1 / 4350
 _STORE_PER_TOKEN = 9  # once, and again for each warpgroup
 _EXCHANGE = 490  # for each doubling of a cluster
-_TRADE, _TRADE_PER_TOKEN = 2500, 6  # more, for sums that are traded in the ring
+_TRADE_PER_BLOCK, _TRADE_PER_TOKEN = 900, 6  # more, for sums that are traded in the ring
+_LATE_START = 500  # where an SM has no room for a block until the previous kernel's has left
 _BLENDED_CHUNK = 500  # to wait for its old values
 
 
@@ -108,10 +109,11 @@ def nanoseconds(linear: Linear, tiling: Tiling, traits: Traits) -> float:
     on_sm = turns * tiling.split_length(linear) // (64 * tiling.boxes) * stage
     from_memory = weights.matrix.layout.size * weights.matrix.layout.itemsize * _BYTE_FROM_MEMORY
     ending = turns * _STORE_PER_TOKEN * tiling.own_tokens * (1 + tiling.groups) + _EXCHANGE * log2(tiling.splits)
-    ending += (_TRADE + _TRADE_PER_TOKEN * tiling.tokens) * tiling.trades_in_ring
+    ending += (_TRADE_PER_BLOCK * tiling.splits + _TRADE_PER_TOKEN * tiling.tokens) * tiling.trades_in_ring
     ending += turns * _BLENDED_CHUNK * tiling.own_tokens // tiling.chunk * _reads_output(linear)
+    start = _LATE_START * (tiling.blocks_per_sm == 1)
     # The two limits overlap, but not perfectly.
-    return max(on_sm, from_memory) + 0.3 * min(on_sm, from_memory) + ending
+    return start + max(on_sm, from_memory) + 0.3 * min(on_sm, from_memory) + ending
 
 
 def _reads_output(linear: Linear) -> bool:
