@@ -64,6 +64,14 @@ class Traits:
         """The most that a block may have if an SM is to hold so many."""
         return self.sm_shared_bytes // blocks - _RESERVED_BYTES
 
+    def spreading_bytes(self, blocks: int) -> int:
+        """Shared memory for each block that keeps an SM to its share of a small grid.
+
+        A grid that starts while the previous kernel still runs would otherwise crowd onto the SMs that are free first.
+        """
+        share = -(-blocks // self.sm_count)
+        return self.sm_shared_bytes // (share + 1) if self.arch >= 90 else 0
+
     def has_mma(self, dtype: str) -> bool:
         """Whether mma.sync multiplies this type with nothing lost, as it does not f32."""
         return dtype == "f16" or (dtype in ("bf16", "f64") and self.arch >= 80)

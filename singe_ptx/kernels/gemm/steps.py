@@ -141,19 +141,10 @@ def _pipelined_step(
         Variant.of(file, traits, **constants, **shape),
         grid=tiling.pieces(product),
         block=threads_per_part * (tile.rows // part_rows) * (tile.columns // part_columns),
-        shared_bytes=max(stages * stage_bytes, _spreading_bytes(tiling.pieces(product), traits)),
+        shared_bytes=max(stages * stage_bytes, traits.spreading_bytes(tiling.pieces(product))),
         arguments={**_operands(product), **_work(product, tiling), **(extra or {})},
         why=_why(why, product, tiling),
     )
-
-
-def _spreading_bytes(blocks: int, traits: Traits) -> int:
-    """Shared memory that keeps an SM to its share of a small grid.
-
-    A grid that starts while the previous kernel still runs would otherwise crowd onto the SMs that are free first.
-    """
-    share = cdiv(blocks, traits.sm_count)
-    return traits.sm_shared_bytes // (share + 1) if traits.arch >= 90 else 0
 
 
 def mma_step(product: Product, tiling: Tiling, traits: Traits) -> Step:
