@@ -37,7 +37,7 @@ class LoadedStep:
         return arguments
 
     def explain(self) -> str:
-        grid, block, shared_bytes, cluster, _ = self._geometry
+        grid, block, shared_bytes, cluster, *_ = self._geometry
         cluster_sides = cluster or self._entry.tuning.get("reqnctapercluster")
         shape = f"grid {grid}, block {block}" + (f", cluster {cluster_sides}" if cluster_sides else "")
         return f"{self._entry.name}\n  {self._origin}\n  {shape}, {shared_bytes} bytes of dynamic shared memory"

@@ -26,6 +26,7 @@ MAX_BLOCK = (1024, 1024, 64)
 MAX_BLOCK_THREADS = 1024
 MAX_CLUSTER_BLOCKS = 8
 _RESERVED_BYTES = 1024  # of shared memory, by the system, for each block
+_MAX_CROWD = 7  # blocks to an SM: more even out by themselves, and need the L1 that shared memory would take
 
 Sides = tuple[int, int, int]
 
@@ -36,6 +37,7 @@ class Geometry(NamedTuple):
     shared_bytes: int = 0
     cluster: Sides | None = None  # None leaves it to the kernel's own .reqnctapercluster
     dependent: bool = False  # it may start before the previous kernel ends, since it runs griddepcontrol.wait
+    spreads: bool = False  # its blocks are slow to share an SM: see `Traits.spread`
 
 
 @dataclass(frozen=True)
@@ -64,13 +66,17 @@ class Traits:
         """The most that a block may have if an SM is to hold so many."""
         return self.sm_shared_bytes // blocks - _RESERVED_BYTES
 
-    def spreading_bytes(self, blocks: int) -> int:
-        """Shared memory for each block that keeps an SM to its share of a small grid.
+    def spread(self, geometry: Geometry, static_shared_bytes: int) -> Geometry:
+        """With enough shared memory, if it asks for that, to keep each SM to its share of a small grid.
 
         A grid that starts while the previous kernel still runs would otherwise crowd onto the SMs that are free first.
         """
-        share = -(-blocks // self.sm_count)
-        return self.sm_shared_bytes // (share + 1) if self.arch >= 90 else 0
+        one_too_many = -(-prod(geometry.grid) // self.sm_count) + 1
+        could_crowd = one_too_many <= min(_MAX_CROWD, self.threads_per_sm // prod(geometry.block))
+        if not (geometry.spreads and geometry.dependent and could_crowd):
+            return geometry
+        filling = self.sm_shared_bytes // one_too_many - static_shared_bytes
+        return geometry._replace(shared_bytes=max(geometry.shared_bytes, filling))
 
     def has_mma(self, dtype: str) -> bool:
         """Whether mma.sync multiplies this type with nothing lost, as it does not f32."""
@@ -95,7 +101,7 @@ class Traits:
             if not holds:
                 raise LaunchLimitError(f"{kernel}: {parameter}: expected {expected}; got {got}")
 
-        grid, block, shared_bytes, cluster, _ = geometry
+        grid, block, shared_bytes, cluster, *_ = geometry
         require(_within(grid, MAX_GRID), "grid", f"at most {MAX_GRID}", grid)
         threads = min(MAX_BLOCK_THREADS, prod(tuning.get("maxntid", (MAX_BLOCK_THREADS,))))
         require(

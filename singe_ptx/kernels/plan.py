@@ -87,10 +87,11 @@ class Step:
     arguments: Mapping[str, Argument]
     why: str
     shared_bytes: int = 0
+    spreads: bool = False  # as in `Geometry`
 
     def geometry(self) -> Geometry:
         dependent = "griddepcontrol.wait;" in self.variant.code().source.text
-        return Geometry(sides(self.grid), sides(self.block), self.shared_bytes, None, dependent)
+        return Geometry(sides(self.grid), sides(self.block), self.shared_bytes, None, dependent, self.spreads)
 
     def ordered_arguments(self) -> list[Argument]:
         names = [parameter.name for parameter in self.variant.code().entry.parameters]

@@ -53,6 +53,7 @@ class CudaDevice(Device):
         with self._context.outside_capture():
             function, static_shared_bytes = modules.function_in(module, entry.name, self._shared_bytes)
         self.traits.check(entry.name, geometry, static_shared_bytes, entry.tuning)
+        geometry = self.traits.spread(geometry, static_shared_bytes)
         return partial(CudaPacket, self._context, function, entry.name, ParameterBlock.of(entry), geometry)
 
     def encode_tensor_map(self, tensor: TensorShape, address: int) -> bytes:

@@ -101,7 +101,7 @@ def plan_gather(conv: Convolution, traits: Traits) -> Plan | None:
         **divisors(tiles_down=cdiv(conv.group_out, height), tiles_across=cdiv(pixels, _TILE_PIXELS)),
     }
     why = f"{conv.group_out} output channels share each tap, of {conv.group_in} input channel(s)"
-    plan.steps.append(Step(variant, (tiles, splits), 2 * height, values, why))
+    plan.steps.append(Step(variant, (tiles, splits), 2 * height, values, why, spreads=True))
     if splits > 1:
         plan.steps.append(_finish_step(conv, traits, out, splits))
     return plan

@@ -64,6 +64,7 @@ class Packing(NamedTuple):
                 **divisors(warps_across=across, warps_down=down, groups=self.groups),
             },
             why=f"the product reads {self.name} with its channels last",
+            spreads=True,
         )
         plan.steps.append(step)
         return packed

@@ -141,7 +141,8 @@ def _pipelined_step(
         Variant.of(file, traits, **constants, **shape),
         grid=tiling.pieces(product),
         block=threads_per_part * (tile.rows // part_rows) * (tile.columns // part_columns),
-        shared_bytes=max(stages * stage_bytes, traits.spreading_bytes(tiling.pieces(product))),
+        shared_bytes=stages * stage_bytes,
+        spreads=True,
         arguments={**_operands(product), **_work(product, tiling), **(extra or {})},
         why=_why(why, product, tiling),
     )

@@ -61,4 +61,4 @@ def fma_step(linear: Linear, traits: Traits, why: str) -> Step:
     room = _AHEAD_BYTES * 8 // (min(resident, row_blocks * copies) * max(1, linear.reduction) * BITS[format])
     arguments["ahead"] = min(block_rows, room, down * rows if is_wide and not is_small else block_rows)
     shared_bytes = table_bytes(format) + 4 * across * block_rows * tokens
-    return Step(variant, row_blocks * copies, (32, across, down), arguments, why, shared_bytes)
+    return Step(variant, row_blocks * copies, (32, across, down), arguments, why, shared_bytes, spreads=True)

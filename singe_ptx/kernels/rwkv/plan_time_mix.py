@@ -100,13 +100,7 @@ def _chunked(mix: Mix, traits: Traits, arguments: dict[str, Argument], heads: in
     variant = Variant.of("rwkv/time_mix_chunked.ptx", traits, T=mix.result.dtype, WARPS=warps, OVERLAP=overlap)
     warps *= 1 + overlap
     why = f"16-bit heads of 64, so chunks on the tensor cores; {heads} heads get {warps} warps each"
-    return Step(variant, counted(mix, heads), 32 * warps, arguments, why, warps * _CHUNK_BYTES)
-
-
-def _stepped_bytes(size: int, lanes: int, parts: int, version: int) -> int:
-    """The static shared memory of a block in a prefill. It mirrors ptx/rwkv/time_mix_stepped.ptx."""
-    staged, shares = (version - 1) * size * 4, lanes * size // parts * 4 + 512
-    return 2 * _STEPPED_DEPTH[size] * (staged + shares)
+    return Step(variant, counted(mix, heads), 32 * warps, arguments, why, warps * _CHUNK_BYTES, spreads=True)
 
 
 def _stepped(mix: Mix, traits: Traits, arguments: dict[str, Argument], heads: int, is_prefill: bool, why: str) -> Step:
@@ -117,18 +111,16 @@ def _stepped(mix: Mix, traits: Traits, arguments: dict[str, Argument], heads: in
         lanes = 8 * parts
     else:
         parts, lanes = 1, 4 if size <= 64 else 8  # with 4, a warp moves whole cache lines of the state
-    version = 7 if "kappa" in mix.arrays else 6
     variant = Variant.of(
         "rwkv/time_mix_stepped.ptx",
         traits,
         T=mix.result.dtype,
-        VERSION=version,
+        VERSION=7 if "kappa" in mix.arrays else 6,
         SIZE=size,
         LANES=lanes,
         DEPTH=_STEPPED_DEPTH[size] if is_prefill else 1,
         VECTOR=int(mix.arrays["state"].is_aligned),
     )
     blocks, threads = counted(mix, heads * parts), size * lanes // parts // 4
-    lacking = traits.spreading_bytes(blocks) - _stepped_bytes(size, lanes, parts, version)
-    spreading = max(0, lacking) if is_prefill else 0
-    return Step(variant, blocks, threads, arguments | {"head_size": head_size}, f"token by token: {why}", spreading)
+    arguments = arguments | {"head_size": head_size}
+    return Step(variant, blocks, threads, arguments, f"token by token: {why}", spreads=is_prefill)
