@@ -94,8 +94,8 @@ def test_each_tile_width_of_mma(device, format, tokens, sms):
 def test_many_tokens_go_through_the_dense_kernel(device, monkeypatch, format, reduction, types, batches):
     monkeypatch.setattr(planner, "_COPY_BYTES", 2 * 80 * 520)
     plan = check(device, f"matmul_mat_{format}", 515, 530 if format == "int8" else 37, reduction, types, batches)
-    needs_bf16 = types[1] == F32
-    assert ("dense_mma.ptx" in plan and "expand.ptx" in plan) == (device.traits.arch >= 80 or not needs_bf16)
+    has_type = device.traits.has_mma("bf16" if types[1] == F32 else "f16")
+    assert ("dense_mma.ptx" in plan and "expand.ptx" in plan) == (has_type and not device.traits.has_wgmma)
 
 
 @pytest.mark.tiers(90)
