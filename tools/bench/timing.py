@@ -9,7 +9,7 @@ import torch
 
 from .workload import Case, Workload
 
-ROUNDS = 9
+ROUNDS = 61  # half a second, in which the clock settles under the card's power limit
 _REPLAY_SECONDS = 2e-3  # a graph repeats its calls until it takes about this long
 _MAX_CALLS = 256
 _CACHE_MULTIPLE = 4  # with less, eviction hints could keep a useful part of the inputs in the L2
