@@ -69,6 +69,10 @@ class Linear:
         return self.output.layout.shape[0]
 
     @property
+    def reads_output(self) -> bool:
+        return bool(self.addend and self.addend.kind == "blend")
+
+    @property
     def tokens(self) -> int:
         return self.output.layout.shape[1]
 

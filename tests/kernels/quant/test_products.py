@@ -1,3 +1,5 @@
+from itertools import count
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -7,6 +9,7 @@ from ml_dtypes import bfloat16, finfo
 from singe_ptx.kernels.activations import ACTIVATIONS
 from singe_ptx.kernels.quant import fma, wgmma
 from singe_ptx.kernels.quant import plan as planner
+from singe_ptx.kernels.quant.tiling import Tiling, tilings
 from tests.harness import assert_close, assert_same_bits, laid_out, poisoned, random, run
 from tests.kernels.quant.layers import FORMATS, check, check_arrays, stored, varied, with_sms
 from tests.reference import quant
@@ -115,6 +118,10 @@ def test_many_tokens_go_through_the_dense_kernel(device, monkeypatch, format, re
         ("mat_nf4", BF16, (150, 8, 64), (160, 2, 1, 1, 1)),
         ("mat_fp16", BF16, (190, 8, 64), (192, 2, 1, 1, 1)),
         ("mat_int8", F16, (100, 72, 128), (96, 2, 2, 1, 1)),
+        ("mat_nf4", F16, (130, 200, 448), (128, 3, 2, 1, 1)),
+        ("vec_nf4", BF16, (90, 330, 192), (96, 3, 2, 1, 1)),
+        ("mat_int8", BF16, (70, 200, 320), (64, 3, 2, 2, 1)),
+        ("mat_nf4", BF16, (100, 260, 320), (128, 3, 2, 2, 1)),
         # A cluster shares the reduction, unevenly.
         ("mat_nf4", BF16, (60, 70, 576), (64, 2, 2, 2, 1)),
         ("mat_int8", F16, (19, 70, 1472), (32, 1, 2, 4, 2)),
@@ -126,9 +133,30 @@ def test_many_tokens_go_through_the_dense_kernel(device, monkeypatch, format, re
     ],
 )
 def test_each_tiling_of_wgmma(device, monkeypatch, name, dtype, sizes, tiling):
-    monkeypatch.setattr(wgmma, "choose_tiling", lambda *_: wgmma.Tiling(*tiling))
+    monkeypatch.setattr(wgmma, "choose_tiling", lambda *_: Tiling(*tiling))
     plan = check(with_sms(device, 1), f"matmul_{name}", *sizes, (dtype,) * 3, bias_type=F32)
     assert f"TOKENS={tiling[0]} GROUPS={tiling[1]}" in plan and f"SPLITS={tiling[3]}" in plan
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"), [("mat_fp16", F16), ("mat_int8", BF16), ("mat_nf4", F16), ("vec_nf4", BF16)]
+)
+@pytest.mark.parametrize("tokens", [21, 135])
+def test_every_tiling_that_is_offered(gpu, monkeypatch, name, dtype, tokens):
+    """Too many for the emulator, which runs the kinds above."""
+    if not gpu.traits.has_wgmma:
+        pytest.skip("needs Hopper")
+    left = []
+
+    def take_next(linear, traits):
+        left[:] = left or list(tilings(linear, traits))
+        return left.pop()
+
+    monkeypatch.setattr(wgmma, "choose_tiling", take_next)
+    for rows in count(200):  # a new size is planned anew
+        check(gpu, f"matmul_{name}", tokens, rows, 1984, (dtype,) * 3, bias_type=F32)
+        if not left:
+            break
 
 
 @pytest.mark.tiers(80, 90)
@@ -249,7 +277,7 @@ def test_blend_lora(device, tokens, rank, dtype):
 @pytest.mark.tiers(90)
 @pytest.mark.parametrize(("splits", "pad"), [(1, 2), (1, 3), (2, 2)])
 def test_blend_lora_on_wide_tiles(device, monkeypatch, splits, pad):
-    monkeypatch.setattr(wgmma, "choose_tiling", lambda *_: wgmma.Tiling(128, 2, 1, splits, 1))
+    monkeypatch.setattr(wgmma, "choose_tiling", lambda *_: Tiling(128, 2, 1, splits, 1))
     check_blend(device, 150, 72, F16, pad)
 
 
