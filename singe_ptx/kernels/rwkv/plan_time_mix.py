@@ -32,8 +32,7 @@ def plan_time_mix_v4(mix: Mix, traits: Traits) -> Plan:
     variant = Variant.of("rwkv/time_mix_v4.ptx", traits, T=mix.result.dtype, SEGMENTS=segments, DEPTH=depth)
     arguments |= array_arguments(mix, ("token",), state=("slot", "row"), time_decay=(), time_first=())
     arguments |= {"channels": channels, "strips": divisor(strips)}
-    blocks = counted(mix, sequences * strips)
-    plan.steps.append(Step(variant, blocks, segments * width, arguments, why, spreads=depth > 1))
+    plan.steps.append(Step(variant, counted(mix, sequences * strips), segments * width, arguments, why))
     return plan
 
 
