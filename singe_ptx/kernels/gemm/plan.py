@@ -14,7 +14,7 @@ from . import steps, tiling
 from .planes import planes_bytes, split_into_planes
 from .problem import Product
 from .repack import repack, repacked_bytes
-from .tiling import Tile, Tiling, choose_tiling, partial_bytes, partial_pitch, tiling_of
+from .tiling import Tile, Tiling, choose_tiling, partial_bytes, partial_pitch
 from .tma import is_within_tma_limits
 
 # By the size of an element. Fewer would leave too few loads in flight, but wide types have a slower alternative.
@@ -51,8 +51,8 @@ def plan_product(product: Product, traits: Traits) -> Plan:
 
 def unsplit_mma_step(product: Product, traits: Traits) -> Step:
     """One launch that needs no scratch memory, for 16-bit operands in whole aligned chunks."""
-    options = (tiling_of(product, tile, 1) for tile in tiling.MMA_TILES if _suits(tile, product, traits))
-    return steps.mma_step(product, min(options, key=lambda each: tiling.nanoseconds(product, each, traits)), traits)
+    tiles = [tile for tile in tiling.MMA_TILES if _suits(tile, product, traits)]
+    return steps.mma_step(product, choose_tiling(product, tiles, traits, counts=(1,)), traits)
 
 
 def _streams(product: Product) -> bool:

@@ -95,10 +95,11 @@ def tiling_of(product: Product, tile: Tile, splits: int) -> Tiling:
     return Tiling(tile, min(length, 2**31 - 1), cdiv(product.reduction, length) or 1)
 
 
-def choose_tiling(product: Product, tiles: Iterable[Tile], traits: Traits) -> Tiling:
+def choose_tiling(product: Product, tiles: Iterable[Tile], traits: Traits, counts: Iterable[int] = _SPLITS) -> Tiling:
+    """`counts` are the numbers of parts into which the reduction may be split."""
     splits = [
         count
-        for count in _SPLITS
+        for count in counts
         if count == 1 or (64 * count <= product.reduction and partial_bytes(product, count) <= _MAX_PARTIAL_BYTES)
     ]
     tilings = (tiling_of(product, tile, count) for tile in tiles for count in splits)
