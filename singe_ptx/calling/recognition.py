@@ -62,8 +62,9 @@ def recogniser(example: Values, example_names: Names) -> Recogniser:
     It gives the values with each tensor replaced by its address, and only if the call has the example's fingerprint.
     """
     tensors = [i for i, value in enumerate(example) if type(value) in _tensor_types]
-    are_alike = _tensor_guard([example[i] for i in tensors]) if tensors else None
-    if not are_alike or DeviceArray in map(type, example):
+    has_only_tensors = tensors and DeviceArray not in map(type, example)
+    are_alike = _tensor_guard([example[i] for i in tensors]) if has_only_tensors else None
+    if not are_alike:
         return lambda values, names: None
     count, misalignments = len(example), [(i, example[i].data_ptr() & 15) for i in tensors]
     scalars = [i for i in range(count) if i not in tensors]
@@ -94,8 +95,10 @@ def _tensor_guard(tensors: list[Any]) -> Callable[..., bool] | None:
         return guards.TensorGuards(*each, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
 
     try:
-        together, apart = guard(*tensors), [guard(tensor) for tensor in tensors]
-        # One guard for all refuses a tensor that is passed twice.
-        return together if together(*tensors) else lambda *each: all(map(call, apart, each))
+        together = guard(*tensors)
+        if together(*tensors):
+            return together
+        apart = [guard(tensor) for tensor in tensors]  # one guard for all refuses a tensor that is passed twice
+        return lambda *each: all(map(call, apart, each))
     except (AttributeError, RuntimeError, TypeError):
         return None
