@@ -84,6 +84,12 @@ def torch():
 
 
 @pytest.fixture
+def place(torch):
+    """Where torch must keep a tensor for the default device."""
+    return "cuda" if HAS_GPU else "cpu"
+
+
+@pytest.fixture
 def cupy(gpu):
     return pytest.importorskip("cupy")
 

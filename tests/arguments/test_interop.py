@@ -32,8 +32,7 @@ def test_torch_shares_our_memory_and_keeps_it_alive(torch, dtype):
     assert_same_bits(sp.to_device(tensor).numpy(), host[::-1, 2:6].copy())
 
 
-def test_torch_tensors_as_arguments(torch):
-    place = "cpu" if sp.get_device().place == "emulator" else "cuda"
+def test_torch_tensors_as_arguments(torch, place):
     matmul = sp.Launcher("matmul_bf16_f32")
     for _ in range(6):  # the later calls take the quick way, on other addresses
         lhs, weight = (torch.randn(shape, device=place).bfloat16() for shape in ((24, 40), (16, 40)))
@@ -44,8 +43,7 @@ def test_torch_tensors_as_arguments(torch):
         matmul.run(out.requires_grad_(), lhs, weight.T)
 
 
-def test_a_lazily_negated_tensor_is_refused_after_a_plain_one_like_it(torch):
-    place = "cpu" if sp.get_device().place == "emulator" else "cuda"
+def test_a_lazily_negated_tensor_is_refused_after_a_plain_one_like_it(torch, place):
     number, out = torch.full((1,), 1j, device=place), torch.zeros(1, device=place)
     plain, negated, relu = number.imag, number.conj().imag, sp.Launcher("relu_f32")
     for _ in range(5):

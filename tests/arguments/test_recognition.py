@@ -18,10 +18,9 @@ CHANGES = {
 }
 
 
-@pytest.fixture
-def place(torch):
-    fingerprint((torch.zeros(1),), ())  # from now on it knows torch's types
-    return "cpu" if sp.get_device().place == "emulator" else "cuda"
+@pytest.fixture(autouse=True)
+def _known_tensor_types(torch):
+    fingerprint((torch.zeros(1),), ())
 
 
 @pytest.mark.parametrize("change", CHANGES)
