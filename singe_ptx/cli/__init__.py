@@ -15,11 +15,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for module in (demo, info, catalogue, lint):
         module.add_commands(commands)
     options = parser.parse_args(arguments)
+    status = 0
     try:
-        return options.run(options)
+        if sys.stdout is None:
+            raise ArgumentError("standard output is closed; send it to /dev/null instead")
+        status = options.run(options)
+        sys.stdout.flush()
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
     except (SingeError, OSError) as error:
         print(f"singe-ptx: {error}", file=sys.stderr)
         return 2 if isinstance(error, ArgumentError) else 1
+    return status

@@ -3,6 +3,7 @@
 import argparse
 import re
 import sys
+from contextlib import suppress
 from typing import Any
 
 from ..errors import ArgumentError, SingeError
@@ -46,16 +47,21 @@ def _run(options: argparse.Namespace) -> int:
     _check_assembler(options)
     every = list(reports(options.paths, options.ptxas, options.arch))
     findings = list({each.key: each for report in every for each in report.findings if each.code in codes}.values())
-    if output := FORMATS[options.format](findings):
-        encoding = sys.stdout.encoding or "utf-8"
-        print(output.encode(encoding, "backslashreplace").decode(encoding))
-
-    notes = sys.stdout if options.format == "text" else sys.stderr
-    for report in every:
-        for assembly in report.assemblies:
-            for used in assembly.resources:
-                print(printable(f"{report.file}: {used.entry} on {assembly.arch}: {used}"), file=notes)
     errors = sum(finding.is_error for finding in findings)
+    lines = [FORMATS[options.format](findings)]
+    notes = [
+        printable(f"{report.file}: {used.entry} on {assembly.arch}: {used}")
+        for report in every
+        for assembly in report.assemblies
+        for used in assembly.resources
+    ]
     if options.format == "text":
-        print(f"{len(every)} file(s) checked: {errors} error(s), {len(findings) - errors} warning(s)")
+        checked = sum(report.file is not None for report in every)
+        lines += *notes, f"{checked} file(s) checked: {errors} error(s), {len(findings) - errors} warning(s)"
+    elif notes:
+        print(*notes, sep="\n", file=sys.stderr)
+    if output := "\n".join(filter(None, lines)):
+        encoding = sys.stdout.encoding or "utf-8"
+        with suppress(BrokenPipeError):  # the verdict stands, however little of it is read
+            print(output.encode(encoding, "backslashreplace").decode(encoding))
     return int(bool(errors or (findings and options.strict)))

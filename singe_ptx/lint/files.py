@@ -17,7 +17,7 @@ STANDARD_INPUT = "-"
 
 
 class Report(NamedTuple):
-    file: str
+    file: str | None  # None for a folder that has no PTX
     findings: list[Finding]
     assemblies: list[Assembled]
 
@@ -25,6 +25,10 @@ class Report(NamedTuple):
 def reports(paths: Iterable[str | os.PathLike[str]], ptxas: bool = False, arch: str | None = None) -> Iterator[Report]:
     """One for each file, with a folder standing for all the .ptx files below it."""
     for name in dict.fromkeys(each for path in paths for each in _files(os.fspath(path))):
+        if name != STANDARD_INPUT and os.path.isdir(name):
+            reason = "this folder has no .ptx file; links to other folders, and hidden ones, are not entered"
+            yield Report(None, [Finding(name, 1, 1, "W501", reason)], [])
+            continue
         try:
             sources = _sources(name)
         except CompileError as error:
@@ -43,11 +47,13 @@ def _files(name: str) -> list[str]:
     for folder, inner, files in os.walk(name):
         inner[:] = [each for each in inner if not each.startswith(".")]
         found += (str(Path(folder, file)) for file in files if file.lower().endswith(".ptx"))
-    return sorted(found)
+    return sorted(found) or [name]
 
 
 def _sources(name: str) -> list[text.Source]:
     if name == STANDARD_INPUT:
+        if sys.stdin is None:
+            raise CompileError("standard input is closed", "<stdin>")
         return [text.from_bytes(sys.stdin.buffer.read(text.MAX_BYTES + 1), "<stdin>")]
     if os.path.isfile(name) and Path(name).resolve().is_relative_to(PTX_ROOT.resolve()):
         return sources_using(Path(name).resolve().relative_to(PTX_ROOT.resolve()).as_posix())

@@ -12,6 +12,7 @@ from ..source.syntax import Constant, Group, Label, Name, Operand, Variable, nam
 
 _ENDINGS = ("ret", "exit", "trap")
 _MAX_PASSES = 32  # real code settles in a few; a long chain of copies around a loop would take one each
+MAX_STATE_BITS = 2**30  # blocks times registers: a bit for each is kept while a property is propagated
 _MAX_SEARCH = 200  # blocks, in looking back for a register's writers
 
 

@@ -10,18 +10,17 @@ from ..source.parser import parse
 from ..source.text import Source
 from . import addresses, synchronization, usage
 from .findings import Finding, placed
-from .flow import Flow
+from .flow import MAX_STATE_BITS, Flow
 
 _FLOW_RULES = (
     addresses.wrong_accesses,
     addresses.narrow_products,
-    synchronization.divergent_barriers,
     synchronization.never_awaited,
-    usage.read_before_write,
     usage.shadowing,
     usage.unreachable,
     usage.unused,
 )
+_PROPAGATING_RULES = (synchronization.divergent_barriers, usage.read_before_write)
 
 
 class Assembled(NamedTuple):
@@ -34,8 +33,8 @@ def lint_source(source: Source) -> list[Finding]:
     return _findings(source, _problems(source))
 
 
-def assemble_source(source: Source, arch: str | None) -> Assembled:
-    assembly = ptxas.assemble(source, arch)
+def assemble_source(source: Source, arch: str | None, program: str | None = None) -> Assembled:
+    assembly = ptxas.assemble(source, arch, program)
     problems = [
         Problem(source.offset_of(message.line or 1), "E901" if message.is_error else "W901", f"ptxas: {message.text}")
         for message in assembly.messages
@@ -63,5 +62,9 @@ def _problems(source: Source) -> Iterator[Problem]:
     yield from problems
     for body in bodies:
         flow = Flow(body)
-        for rule in _FLOW_RULES:
+        is_too_large = len(flow.order) * len(flow.writers) > MAX_STATE_BITS
+        if is_too_large:
+            size = f"{len(flow.order):,} blocks and {len(flow.writers):,} registers"
+            yield Problem(body.function.at, "W502", f"with {size}, this function is not checked for W101 and W201")
+        for rule in _FLOW_RULES if is_too_large else (*_FLOW_RULES, *_PROPAGATING_RULES):
             yield from rule(flow)

@@ -42,6 +42,8 @@ RULES = {
     "W402": Rule("unused-parameter", "remove it, or check that another was not loaded in its place"),
     "W403": Rule("unused-label", "remove it, or check that no branch was meant to go here"),
     "W404": Rule("unreachable-code", "remove it, or check the branch before it"),
+    "W501": Rule("nothing-checked", "name the files, or the folder that a link leads to"),
+    "W502": Rule("too-large", "split the function, or check it with --ptxas"),
     "W901": Rule("ptxas-warning", ""),
 }
 

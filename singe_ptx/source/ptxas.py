@@ -60,14 +60,17 @@ def messages_in(log: str) -> list[Message]:
 
 
 @cache
+def from_wheel(major: int) -> str | None:
+    """The ptxas of this environment's NVIDIA wheel for CUDA 12 or 13."""
+    nvidia = importlib.util.find_spec("nvidia")
+    roots = (nvidia.submodule_search_locations or ()) if nvidia else ()
+    found = (shutil.which("ptxas", path=Path(root, "cu13" if major == 13 else "cuda_nvcc", "bin")) for root in roots)
+    return next(filter(None, found), None)
+
+
 def executable() -> str:
     """ptxas from this environment's NVIDIA wheel, else from PATH."""
-    nvidia = importlib.util.find_spec("nvidia")
-    for root in (nvidia.submodule_search_locations or ()) if nvidia else ():
-        for folder in ("cu13", "cuda_nvcc"):
-            if found := shutil.which("ptxas", path=Path(root, folder, "bin")):
-                return found
-    if found := shutil.which("ptxas"):
+    if found := from_wheel(13) or from_wheel(12) or shutil.which("ptxas"):
         return found
     raise SingeError("ptxas was not found: put it on PATH, or run `pip install nvidia-cuda-nvcc`")
 
@@ -78,11 +81,11 @@ def own_arch(source: Source) -> str:
     return f"sm_{match[1]}{match[2]}" if match and int(match[1]) >= OLDEST_ARCH else f"sm_{OLDEST_ARCH}"
 
 
-def assemble(source: Source, arch: str | None = None) -> Assembly:
+def assemble(source: Source, arch: str | None = None, program: str | None = None) -> Assembly:
     arch = arch or own_arch(source)
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "input.ptx").write_bytes(source.text.encode("utf-8", "replace"))
-        command = [executable(), "--verbose", f"--gpu-name={arch}", "--output-file=output.cubin", "input.ptx"]
+        command = [program or executable(), "-v", f"--gpu-name={arch}", "--output-file=output.cubin", "input.ptx"]
         try:
             run = subprocess.run(command, cwd=folder, capture_output=True, timeout=TIMEOUT_SECONDS, check=False)
         except (OSError, subprocess.TimeoutExpired) as error:

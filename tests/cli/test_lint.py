@@ -1,5 +1,8 @@
 import io
 import json
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -9,6 +12,7 @@ from singe_ptx.cli import main
 from singe_ptx.lint import lint_paths
 from singe_ptx.source import ptxas
 from tests.lint.examples import kernel
+from tests.processes import ROOT, python
 from tests.snippets import SAXPY
 
 WARNING, ERROR = kernel("NOWHERE:"), kernel("addd.u32 %a, %a, 1;")
@@ -88,7 +92,7 @@ def test_a_file_that_cannot_be_read_gets_one_line_and_the_rest_are_checked(lint)
 
 def test_ptxas_reports_resources_or_its_absence(lint, monkeypatch):
     assert "saxpy on sm_86: 10 registers" in lint({"a.ptx": SAXPY}, "a.ptx", "--ptxas", "--arch", "sm_86")[1]
-    monkeypatch.setattr(ptxas, "executable", ptxas.executable.__wrapped__)
+    monkeypatch.setattr(ptxas, "from_wheel", lambda major: None)
     monkeypatch.setattr("shutil.which", lambda *arguments, **options: None)
     status, _, complaint = lint({}, "a.ptx", "--ptxas")
     assert status == 2
@@ -117,3 +121,33 @@ def test_an_encoding_is_named_by_lint_and_decoded_by_from_ptx(tmp_path, encoding
     (finding,) = lint_paths(path)
     assert ENCODED[encoding] in finding.message
     assert loads(path)
+
+
+def test_a_folder_without_ptx_is_a_warning(lint, tmp_path):
+    for name in "real", "outer":
+        (tmp_path / name).mkdir()
+    (tmp_path / "outer/link").symlink_to(tmp_path / "real")
+    status, printed, _ = lint({"real/a.ptx": ERROR}, "outer")
+    assert status == 0
+    assert "W501 this folder has no .ptx file; links" in printed
+    assert "0 file(s) checked: 0 error(s), 1 warning(s)" in printed
+    assert lint({}, "outer", "--strict")[0] == 1
+
+
+@pytest.mark.parametrize("errors", [1, 3000])
+def test_the_status_outlives_a_reader_that_has_left(tmp_path, errors):
+    (tmp_path / "bad.ptx").write_text(kernel("addd.u32 %a, %a, 1;\n" * errors))
+    reading, writing = os.pipe()
+    os.close(reading)
+    command = [sys.executable, "-m", "singe_ptx", "lint", tmp_path / "bad.ptx"]
+    result = subprocess.run(command, cwd=ROOT, stdout=writing, stderr=subprocess.PIPE)
+    os.close(writing)
+    assert (result.returncode, result.stderr) == (1, b"")
+
+
+@pytest.mark.parametrize(("closed", "status", "complaint"), [(0, 1, "input is closed"), (1, 2, "output is closed")])
+def test_a_closed_standard_stream_is_named(closed, status, complaint):
+    result = python("-m", "singe_ptx", "lint", "-", preexec_fn=lambda: os.close(closed))
+    assert result.returncode == status
+    assert complaint in result.stdout + result.stderr
+    assert "Traceback" not in result.stderr

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import singe_ptx as sp
 from singe_ptx.kernels import registry
 from singe_ptx.kernels.variants import sample_steps
-from singe_ptx.lint import lint_paths, lint_text
+from singe_ptx.lint import lint_paths, lint_text, linter
 from singe_ptx.lint.linter import lint_source
 from singe_ptx.lint.rules import RULES
 from singe_ptx.source import ptxas, templates, text
@@ -38,7 +38,7 @@ def test_a_passing_example_is_clean_and_assembles(code, example):
 
 def test_every_rule_has_examples_and_an_entry_in_the_manual():
     manual = (Path(__file__).parents[2] / "docs/lint.md").read_text()
-    assert set(FAILING) == set(PASSING) == set(RULES) - {"E901", "W901"}
+    assert set(FAILING) == set(PASSING) == set(RULES) - {"E901", "W901", "W501", "W502"}
     assert not [code for code, rule in RULES.items() if f"| {code} | {rule.name} |" not in manual]
 
 
@@ -99,3 +99,10 @@ def test_no_mutation_raises_anything(example, chance):
     with contextlib.suppress(sp.CompileError):
         parse(text.from_text(example))
         assert "E004" not in codes(findings)
+
+
+def test_a_function_too_large_to_follow_says_so_and_gets_the_other_rules(monkeypatch):
+    example = kernel("NOWHERE: .reg .u32 %unset; add.u32 %a, %unset, 1;")
+    assert codes(lint_text(example)) == {"W101", "W403"}
+    monkeypatch.setattr(linter, "MAX_STATE_BITS", 1)
+    assert codes(lint_text(example)) == {"W502", "W403"}
