@@ -54,6 +54,8 @@ def _integer():
     for opcode, width in product(("add", "sub"), (32, 64)):
         a, b, c, out = f"%i{width}a", f"%i{width}b", f"%i{width}c", f"%o{width}"
         yield f"{opcode}.cc.u{width} {out}, {a}, {b}; {opcode}c.cc.u{width} {out}, {b}, {c}; {opcode}c.u{width} {out}, {out}, {a};"
+    yield "sub.cc.u32 %o32, %i32a, %i32b; addc.u32 %o32, %i32c, %o32;"
+    yield "add.cc.u32 %o32, %i32a, %i32b; subc.u32 %o32, %i32c, %o32;"
     yield "mad.lo.cc.u32 %o32, %i32a, %i32b, %i32c; madc.hi.u32 %o32, %i32a, %i32b, %o32;"
 
 

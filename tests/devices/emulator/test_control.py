@@ -68,3 +68,14 @@ def test_a_thread_may_poll_for_what_a_later_one_writes():
 
 def test_atomics_give_each_thread_its_own_turn():
     assert sorted(results("atom.global.add.u32 %r0, [counter], 1;", ".global .u32 counter;")) == THREADS.tolist()
+
+
+def test_additions_and_subtractions_share_the_carry_flag(emulator):
+    body = """
+        sub.cc.u32 %r0, 5, 3; addc.u32 %r1, 0, 0;
+        add.cc.u32 %r0, 5, 3; subc.u32 %r2, 9, 0;
+        st.global.v2.u32 [%data], {%r1, %r2};
+    """
+    data = np.zeros(2, np.uint32)
+    snippets.launcher(emulator, body).run(data, grid=1, block=1)
+    assert data.tolist() == [1, 8]

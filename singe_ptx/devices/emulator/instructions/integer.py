@@ -51,15 +51,12 @@ def _with_carry(d: Decoder, type: str, terms: Callable[..., tuple[np.ndarray, np
 
     def run(lanes: Lanes) -> None:
         a, b = (term.view(unsigned(term.dtype)) for term in terms(*[read(lanes) for read in reads]))
-        carry = read_carry(lanes) & takes
-        if subtracts:
-            result, carry = a - b - carry, (a < b) | ((a == b) & carry)
-        else:
-            result = a + b + carry
-            carry = (result < a) | ((result == a) & carry)
+        # A GPU subtracts by adding the complement and 1, so there the flag means that nothing was borrowed.
+        carry = read_carry(lanes) if takes else np.bool_(subtracts)
+        result = a + (~b if subtracts else b) + carry
         write(lanes, result)
         if leaves:
-            write_carry(lanes, carry)
+            write_carry(lanes, (result < a) | ((result == a) & carry))
 
     return run
 
