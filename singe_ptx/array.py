@@ -200,11 +200,11 @@ def zeros(shape: Any, dtype: Any, device: Device | str | None = None, stream: An
 def to_device(array: Any, device: Device | str | None = None, stream: Any = None) -> DeviceArray:
     """A row-major copy of a host or device array. A device array stays on its device unless `device` says otherwise."""
     source = _read_source(array, "to_device")
-    place = get_device(source.device if device is None else device)
+    place, given_stream = get_device(source.device if device is None else device), stream
     if stream is None and source.current_stream:
         stream = source.current_stream()
-    if isinstance(array, DeviceArray) and array.device.place != place.place:
-        array = array.numpy()
+    if source.device and source.device.place != place.place:  # by way of the host, which needs no peer access
+        array, stream = to_device(array).numpy(), given_stream
     result = empty(source.layout.shape, LONG_NAMES[source.layout.dtype], place, stream)
     result.copy_from(array, stream)
     return result

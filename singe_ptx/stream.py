@@ -48,6 +48,8 @@ def handle_of(stream: Any, device: Device) -> int:
         handle = stream
     elif hasattr(stream, "cuda_stream"):
         handle = stream.cuda_stream
+    elif hasattr(type(stream), "native_handle"):  # a generic torch.Stream
+        handle = stream.native_handle if stream.device.type == "cuda" else None
     elif protocol := getattr(stream, "__cuda_stream__", None):
         handle = (protocol() if callable(protocol) else protocol)[1]
     elif type(stream).__module__.startswith("cupy"):

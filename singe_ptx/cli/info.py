@@ -26,7 +26,7 @@ def _run(options: argparse.Namespace) -> int:
     if device.place != "emulator":
         from ..devices.cuda import driver
 
-        print(f"driver         CUDA {driver.version()}")
+        print(f"driver         CUDA {'.'.join(map(str, driver.version()))}")
     print(f"architecture   sm_{traits.arch}{', with wgmma' if traits.has_wgmma else ''}")
     print(f"SMs            {traits.sm_count}")
     print(f"shared memory  {traits.shared_bytes // 1024} KiB a block")

@@ -85,6 +85,10 @@ class Device(ABC):
     def synchronize(self) -> None:
         """Waits for all work on the device."""
 
+    def release_memory(self) -> None:
+        """Waits for all work, and gives the memory of dropped arrays back to the driver, for other libraries to use."""
+        self.synchronize()
+
     @abstractmethod
     def cache_info(self) -> CacheInfo:
         """Hits, misses and size of the module cache."""

@@ -70,7 +70,7 @@ def main(arguments: list[str] | None = None) -> int:
 
     results: dict[str, Any] = {
         "card": sp.get_device("cuda").name,
-        "driver": f"CUDA {driver.version()}",
+        "driver": f"CUDA {'.'.join(map(str, driver.version()))}",
         "torch": sys.modules["torch"].__version__,
         "host": host_costs() if not options.patterns or "host" in options.patterns else {},
         "workloads": _rows("WORKLOADS", options.patterns),

@@ -14,7 +14,7 @@ from ..traits import TIERS, Geometry, Traits
 from . import modules, tensor_map
 from .context import Context
 from .driver import call, cu
-from .memory import Pool
+from .memory import PlainMemory, Pool
 from .packet import CudaPacket
 
 
@@ -32,7 +32,7 @@ class CudaDevice(Device):
             context.attribute("MAX_THREADS_PER_MULTIPROCESSOR"),
         )
         self.traits = Traits(arch, sm_count, self._shared_bytes, threads, has_wgmma=arch == 90)
-        self.pool = Pool(context)
+        self.memory = Pool(context) if context.attribute("MEMORY_POOLS_SUPPORTED") else PlainMemory(context)
         self._modules = ModuleCache(partial(modules.load_module, context))
 
     def _call(self, function: Callable[..., Any], *arguments: Any) -> None:
@@ -40,10 +40,15 @@ class CudaDevice(Device):
             call(function, *arguments)
 
     def synchronize(self) -> None:
-        self.pool.free_postponed()
+        self.memory.free_postponed()
         with self._context.current():
             call(cu.cuCtxSynchronize)
             self._context.release_finished()
+
+    def release_memory(self) -> None:
+        self.synchronize()
+        with self._context.current():
+            self.memory.release_idle()
 
     def cache_info(self) -> CacheInfo:
         return self._modules.info()
@@ -60,17 +65,16 @@ class CudaDevice(Device):
         return tensor_map.encode(self._context, tensor, address)
 
     def allocate(self, nbytes: int, stream: int) -> int:
-        return self.pool.allocate(nbytes, stream)
+        return self.memory.allocate(nbytes, stream)
 
     def free(self, address: int, streams: Collection[int]) -> None:
-        self.pool.free(address, streams)
+        self.memory.free(address, streams)
 
     def allocate_scratch(self, nbytes: int, stream: int) -> int:
-        with self._context.current():
-            return self.pool.allocate_on(nbytes, stream)
+        return self.memory.allocate_scratch(nbytes, stream)
 
     def free_scratch(self, address: int, stream: int) -> None:
-        self._call(cu.cuMemFreeAsync, address, stream)
+        self.memory.free_scratch(address, stream)
 
     def upload(self, address: int, host_address: int, nbytes: int, stream: int) -> None:
         self._copy_with_host(cu.cuMemcpyHtoDAsync, address, host_address, nbytes, stream)

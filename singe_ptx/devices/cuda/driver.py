@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from ...errors import ArgumentError, DeviceError
@@ -15,6 +16,9 @@ cu: Any = _bindings
 # After one of these the context is unusable, for torch too.
 _STICKY = {700, 702, 710, *range(714, 720)}
 _STUB_LIBRARY, _NO_DEVICE = 34, 100
+
+OLDEST = (12, 2)  # that comes with driver 535, and whose ptxas CI assembles with
+DEPENDENT_LAUNCH = (12, 3)  # before it, a graph cannot capture one
 
 
 class _Process:
@@ -56,10 +60,16 @@ def call(function: Callable[..., Any], *arguments: Any) -> Any:
     try:
         status, *outputs = function(*arguments)
     except RuntimeError as error:  # the driver lacks this entry point
-        raise DeviceError(f"{function.__name__} is not available: {error}") from None
+        raise DeviceError(f"{function.__name__} is not available: {error}. {_cure_for_missing_entry()}") from None
     if status:
         raise failure(status, function.__name__)
     return outputs[0] if outputs else None
+
+
+def _cure_for_missing_entry() -> str:
+    major, minor = divmod(cu.cuDriverGetVersion()[1] // 10, 100)
+    cure = f"run `pip install 'cuda-python=={major}.*'`" if major < cu.CUDA_VERSION // 1000 else "update the driver"
+    return f"The CUDA bindings ask for more than this driver (CUDA {major}.{minor}) has: {cure}"
 
 
 def why_absent() -> str | None:
@@ -76,6 +86,12 @@ def why_absent() -> str | None:
     if status:
         error = failure(status, "cuInit")
         raise DeviceError(f"{error}. In a process forked after another library used CUDA, use 'spawn' instead")
+    if version() < OLDEST:
+        (major, minor), least = version(), ".".join(map(str, OLDEST))
+        raise DeviceError(
+            f"this NVIDIA driver has CUDA {major}.{minor}, and the kernels need the PTX compiler of {least} or later: "
+            "install driver 535 or newer, or set SINGE_PTX_DEVICE=emulator to run without the GPU"
+        )
     _Process.started = True
     return None
 
@@ -85,9 +101,10 @@ def start() -> None:
         raise DeviceError(f"CUDA was asked for, but {reason}")
 
 
-def version() -> str:
-    number = call(cu.cuDriverGetVersion)
-    return f"{number // 1000}.{number % 1000 // 10}"
+@cache
+def version() -> tuple[int, int]:
+    """Of the CUDA that the driver has."""
+    return divmod(call(cu.cuDriverGetVersion) // 10, 100)
 
 
 def ordinal_of(address: int) -> int:

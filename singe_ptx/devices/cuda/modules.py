@@ -37,6 +37,7 @@ def function_in(module: Any, name: str, shared_bytes_limit: int) -> tuple[Any, i
 
 def _compile_error(source: Source, status: str, log: str) -> CompileError:
     first = next((message for message in messages_in(log) if message.is_error), None)
-    reason = first.text if first else f"the driver (CUDA {driver.version()}) refused the module with {status}"
+    major, minor = driver.version()
+    reason = first.text if first else f"the driver (CUDA {major}.{minor}) refused the module with {status}"
     file, line = source.origin(first.line) if first and first.line else (source.name, None)
     return CompileError(reason, file, line, log=log)

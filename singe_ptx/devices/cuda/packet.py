@@ -16,7 +16,6 @@ _BUFFER_ALIGNMENT = 128  # of a tensor map
 class CudaPacket(Packet):
     def __init__(self, context: Context, function: Any, name: str, block: ParameterBlock, geometry: Geometry) -> None:
         self._context, self._function, self._name = context, function, name
-        self._context_handle = context.handle
         self._pack_into = block.format.pack_into
         self._buffer = ctypes.create_string_buffer(block.format.size + _BUFFER_ALIGNMENT)
         self._start = -ctypes.addressof(self._buffer) % _BUFFER_ALIGNMENT
@@ -33,14 +32,13 @@ class CudaPacket(Packet):
             self._config.hStream = self._stream = stream
 
     def send(self) -> None:
-        status, current = cu.cuCtxGetCurrent()
-        if status or int(current) != self._context_handle:
-            with self._context.current():
-                (status,) = cu.cuLaunchKernelEx(self._config, self._function, self._table_address, 0)
-        else:
+        (status,) = cu.cuLaunchKernelEx(self._config, self._function, self._table_address, 0)
+        if not status:
+            return
+        # The driver refuses a function of another context than the current one, so only then do we ask which that is.
+        with self._context.current():
             (status,) = cu.cuLaunchKernelEx(self._config, self._function, self._table_address, 0)
         if status:
-            driver.require_usable()
             raise driver.failure(status, f"launching {self._name}")
 
 
@@ -55,7 +53,7 @@ def _config(geometry: Geometry) -> Any:
         cluster.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
         cluster.value.clusterDim.x, cluster.value.clusterDim.y, cluster.value.clusterDim.z = geometry.cluster
         attributes.append(cluster)
-    if geometry.dependent:
+    if geometry.dependent and driver.version() >= driver.DEPENDENT_LAUNCH:
         dependent = cu.CUlaunchAttribute()
         dependent.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
         dependent.value.programmaticStreamSerializationAllowed = 1

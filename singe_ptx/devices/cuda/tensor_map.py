@@ -14,6 +14,8 @@ _SWIZZLES = {0: "NONE", 32: "32B", 64: "64B", 128: "128B"}
 @lru_cache(maxsize=8192)
 def encode(context: Context, tensor: TensorShape, address: int) -> bytes:
     """Loads outside the tensor give zeros, so only the width of the elements matters, not their type."""
+    # The documents ask for a map aligned to 64 bytes. The bindings allocate it themselves, to 16, and the driver
+    # takes that; the copy that a kernel reads lies in a packet, aligned to 128.
     with context.current():
         encoded = call(
             cu.cuTensorMapEncodeTiled,

@@ -99,11 +99,51 @@ def test_many_launches_over_many_shapes_leave_memory_flat(gpu):
                     matmul.run(out, matrix, matrix, m, n, 100)
         gpu.synchronize()
         gc.collect()
-        return len(gc.get_objects()), gpu.pool.used_bytes()
+        return len(gc.get_objects()), gpu.memory.used_bytes()
 
     (objects, device_bytes), (later_objects, later_device_bytes) = sweep(range(1, 101, 2)), sweep(range(2, 101, 2))
     assert later_objects < 1.1 * objects
     assert later_device_bytes <= device_bytes
+
+
+def test_releasing_memory_gives_it_to_other_libraries():
+    script = """
+        import singe_ptx as sp
+        from cuda.bindings import driver as cu
+        sp.zeros(1, "u1")
+        sp.empty(2**29, "u1")
+        pool, reserved = sp.get_device().memory._pool, cu.CUmemPool_attribute.CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT
+        print(int(cu.cuMemPoolGetAttribute(pool, reserved)[1]) >= 2**29)
+        sp.get_device().release_memory()
+        print(int(cu.cuMemPoolGetAttribute(pool, reserved)[1]))
+    """
+    assert output_of(script).split() == ["True", "0"]
+
+
+def test_a_launch_finds_its_context_under_another_or_none():
+    script = """
+        import numpy as np, singe_ptx as sp
+        from cuda.bindings import driver as cu
+        from tests.snippets import SAXPY
+        x = sp.to_device(np.ones(4, "f4"))
+        double = sp.Launcher.from_ptx(SAXPY).bind(x, x, 1, 4, grid=1, block=4)
+        double.run()
+        other = cu.cuCtxCreate(*[None] * (cu.CUDA_VERSION >= 13000), 0, 0)[1]
+        double.run()
+        print(int(cu.cuCtxGetCurrent()[1]) == int(other))
+        cu.cuCtxSetCurrent(0)
+        double.run()
+        print(x.numpy().tolist())
+    """
+    assert output_of(script).splitlines() == ["True", "[8.0, 8.0, 8.0, 8.0]"]
+
+
+def test_a_generic_torch_stream_is_taken(torch):
+    stream, x = torch.Stream("cuda"), torch.ones(4, device="cuda")
+    torch.cuda.synchronize()
+    sp.Launcher("neg_f32").run(x, x, stream=stream)
+    stream.synchronize()
+    assert x.tolist() == [-1] * 4
 
 
 def test_a_fork_before_the_first_launch_works():

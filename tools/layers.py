@@ -1,0 +1,46 @@
+"""The calls that the layers of well-known models make, and the steps that those are planned as."""
+
+from collections.abc import Collection, Iterator
+from itertools import product
+
+from singe_ptx.arguments.layout import Layout
+from singe_ptx.devices.traits import Traits
+from singe_ptx.kernels import registry
+from singe_ptx.kernels.call import Call
+from singe_ptx.kernels.plan import Step
+from singe_ptx.kernels.signature import Kernel, Sample
+from singe_ptx.kernels.variants import SAMPLE_SM_COUNT
+
+# Inputs x outputs, of Llama 3 1B and 8B, Qwen3 0.6B, SmolLM2 135M and BERT.
+LINEAR = [
+    *((2048, 3072), (2048, 16384), (8192, 2048), (4096, 6144), (4096, 4096), (4096, 28672), (14336, 4096)),
+    *((1024, 4096), (3072, 1024), (576, 960), (1536, 576), (768, 3072), (4096, 128256)),
+]
+TOKENS = (1, 3, 8, 24, 48, 100, 200, 384, 700, 2048, 8192)
+
+Calls = Iterator[tuple[str, Sample]]
+
+
+def _linear() -> Calls:
+    array = Layout.compact
+    for (k, n), tokens in product(LINEAR, TOKENS):
+        layer = {"input": array("bf16", tokens, k), "output": array("bf16", tokens, n)}
+        weights = {
+            "fp16": {"matrix": array("bf16", n, k)},
+            "int8": {"matrix": array("u8", n, k), "minmax": array("bf16", n * k // 64)},
+            "nf4": {"matrix": array("u8", n, k // 2), "quant": array("f32", 16), "absmax": array("bf16", n * k // 64)},
+        }
+        for format, weight in weights.items():
+            yield f"matmul_mat_{format}", layer | weight
+            yield f"matmul_mat_{format}", layer | weight | {"bias": array("bf16", n), "act": "gelu"}
+
+
+def layer_calls() -> Calls:
+    yield from _linear()
+
+
+def layer_steps(kernels: Collection[Kernel], arch: int) -> Iterator[Step]:
+    traits = Traits.of(arch, SAMPLE_SM_COUNT)
+    for name, sample in layer_calls():
+        if (kernel := registry.find(name)) in kernels:
+            yield from kernel.plan(Call(kernel, sample).describe(), traits).steps
