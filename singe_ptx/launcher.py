@@ -9,8 +9,7 @@ from typing import Any, Self
 from .calling.bound import BoundCall
 from .calling.front import Front, signature_of
 from .calling.named import named_kernel
-from .calling.recognition import fingerprint
-from .calling.repeat import MAX_REPEATS, Repeat
+from .calling.repeat import Repeat, Repeats
 from .calling.user import UserKernel
 from .devices import place_of
 from .devices.protocol import Device
@@ -50,33 +49,19 @@ class Launcher:
     def run(self) -> Callable[..., None]:
         """Launches the kernel: `run(*args, stream=None, **kwargs)`, with arguments by position or by name."""
         front, device = self._front, self._device
-        repeats: dict[tuple | None, Repeat] = {}
-        latest: Repeat | None = None
+        repeats = Repeats[Repeat]()
+        find = repeats.find
 
         # A function of its own for each launcher, so that help() shows this kernel's parameters.
         def run(*args: Any, stream: Any = None, **kwargs: Any) -> None:
-            nonlocal latest
             values, keywords = ((*args, *kwargs.values()), tuple(kwargs)) if kwargs else (args, ())
-            key, previous = None, latest
-            repeat = previous and previous.successor
-            try:
-                late = repeat and repeat.recognise(values, keywords)
-                if not late:
-                    key, late = fingerprint(values, keywords)
-                    repeat = repeats.get(key)
-                    if previous:
-                        previous.successor = repeat
-            except RuntimeError:  # a tensor without plain memory, which the checks below put into words
-                repeat, late = None, []
-            latest = repeat
+            repeat, late, key = find(values, keywords)
             if repeat and repeat.run(values, late, stream):
                 return
             call = BoundCall.of(front, device, args, kwargs)
             call.run(stream)
-            if key and not any(operand.on_host for operand in call.arguments.operands.values()):
-                if len(repeats) >= MAX_REPEATS:
-                    repeats.clear()
-                repeats[key] = Repeat(front, call, values, keywords)
+            if key and call.is_on_device:
+                repeats.add(key, Repeat(front, call, values, keywords))
 
         stream = inspect.Parameter("stream", inspect.Parameter.KEYWORD_ONLY, default=None)
         run.__signature__ = signature_of([*front.signature.parameters.values(), stream])  # type: ignore[attr-defined]

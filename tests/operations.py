@@ -7,6 +7,7 @@ from ml_dtypes import float8_e4m3fn
 
 import singe_ptx as sp
 from tests.harness import assert_close, random
+from tests.reference import conv, quant
 from tests.reference.activations import activate
 
 X, Y, ROW = random((3, 4, 24), np.float32, 1), random((4, 1), np.float32, 2), random(24, np.float32, 3)
@@ -14,6 +15,7 @@ WEIGHT, BIAS, HALF = random((16, 24), np.float16, 4), random(16, np.float16, 5),
 EXPERTS, CHOICES = random((3, 16, 24), np.float16, 6), np.array([[0, 2], [2, 1], [-1, 0], [1, 2]], np.int32)
 GATES, TAPS = random((4, 2), np.float32, 7), random((6, 2, 3), np.float32, 8)
 FP8, SCALES = random((5, 256), float8_e4m3fn, 9), np.abs(random((5, 2), np.float32, 10))
+STEPS = np.random.default_rng(11).choice(np.float16([-1, -0.4, 0.1, 0.7, 2]), (16, 24))  # no code is near a tie
 CODES = (np.arange(16 * 24).reshape(16, 24) * 37 % 256).astype(np.uint8)
 
 
@@ -21,40 +23,35 @@ def normalized(x):
     return x / np.sqrt((x**2).mean(-1, keepdims=True) + 1e-5)
 
 
-def conv1d(x, weight, stride, padding):
-    windows = np.lib.stride_tricks.sliding_window_view(np.pad(x, ((0, 0), (0, 0), padding)), weight.shape[-1], 2)[
-        :, :, ::stride
-    ]
-    groups = x.shape[1] // weight.shape[1]
-    grouped = windows.reshape(len(x), groups, -1, *windows.shape[2:]), weight.reshape(groups, -1, *weight.shape[1:])
-    return np.einsum("bgctk,gock->bgot", *grouped).reshape(len(x), len(weight), -1)
+def conv2d(x, weight, bias, stride, padding, activation="none"):
+    stride, padding = (np.broadcast_to(each, 2).astype(int).tolist() for each in (stride, padding))
+    size = [(x.shape[2 + i] + 2 * padding[i] - weight.shape[2 + i]) // stride[i] + 1 for i in (0, 1)]
+    return conv.conv2d(x, weight, bias, size, stride, padding, (1, 1), x.shape[1] // weight.shape[1], activation)
 
 
 def routed(x, weights, experts, gates):
-    return np.einsum("tcnk,tk,tc->tcn", weights[experts], x, gates * (experts >= 0))
+    is_live = (experts >= 0) & (experts < len(weights))
+    rows = x if x.ndim == 3 else x[:, None].repeat(experts.shape[1], 1)
+    return np.einsum("tcnk,tck,tc->tcn", weights[experts * is_live], rows, gates * is_live)
+
+
+def grouped(x, weights, sizes):
+    experts = np.concatenate([np.arange(len(sizes)).repeat(sizes), np.full(len(x), -1)])
+    return routed(x, weights, experts[: len(x), None], 1)[:, 0]
 
 
 def nf4_codes(weight):
-    blocks = weight.reshape(-1, 64)
-    absmax = np.abs(blocks).max(1)
-    codes = np.abs((blocks / absmax[:, None]).reshape(*weight.shape, 1) - sp.NF4_LEVELS).argmin(-1)
-    return codes[:, ::2] + 16 * codes[:, 1::2], absmax
-
-
-def nf4_weight(codes, absmax):
-    levels = sp.NF4_LEVELS[np.stack([codes & 15, codes >> 4], -1)]
-    return (levels.reshape(-1, 64) * absmax[:, None]).reshape(len(codes), -1)
-
-
-def int8_codes(weight):
-    blocks = weight.reshape(-1, 128)
-    low, high = blocks.min(1, keepdims=True), blocks.max(1, keepdims=True)
-    return np.rint(255 * (blocks - low) / (high - low)).reshape(weight.shape), np.hstack([low, high]).ravel()
+    return quant.pack_nibbles(quant.nf4_distances(weight, sp.NF4_LEVELS).argmin(-1)), quant.absmax_of(weight)
 
 
 def fp8_codes(x):
     scales = np.abs(x).max(1, keepdims=True) / 448
     return (x / scales).astype(float8_e4m3fn), scales
+
+
+def largest(x, k):
+    indices = np.argsort(-x, stable=True)[..., :k]
+    return np.take_along_axis(x, indices, -1), indices
 
 
 CALLS = {
@@ -72,38 +69,35 @@ CALLS = {
     "silu": ((X,), partial(activate, "silu")),
     "gelu": ((X,), partial(activate, "gelu")),
     "scale": ((X, 0.3), np.multiply),
-    "sum": ((X, -2), np.sum),
+    "sum": ((X, -2), lambda x, axis: x.sum(int(axis))),
     "mean": ((X,), np.mean),
     "softmax": ((X,), lambda x: np.exp(x) / np.exp(x).sum(-1, keepdims=True)),
     "layer_norm": ((X, ROW, ROW), lambda x, w, b: normalized(x - x.mean(-1, keepdims=True)) * w + b),
     "rms_norm": ((X, ROW), lambda x, w: normalized(x) * w),
-    "topk": ((X, 3), lambda x, k: (-np.sort(-x)[..., :k], np.argsort(-x)[..., :k])),
+    "topk": ((X, 3), largest),
     "embed": ((WEIGHT, np.abs(CHOICES)), lambda table, tokens: table[tokens]),
     "matmul": ((HALF[0], WEIGHT.T), np.matmul),
     "linear": ((HALF, WEIGHT, BIAS, "gelu"), lambda x, w, b, _: activate("gelu", x @ w.T + b)),
-    "quantize_int8": ((WEIGHT,), int8_codes),
+    "quantize_int8": ((STEPS,), lambda w: (np.rint(quant.unrounded_int8_codes(w)), quant.minmax_of(w))),
     "linear_int8": ((HALF, CODES, np.float16([-1, 1] * 3)), lambda x, codes, _: x @ (codes / 127.5 - 1).T),
     "quantize_nf4": ((WEIGHT,), nf4_codes),
-    "linear_nf4": ((HALF, CODES[:, :12].copy(), np.abs(BIAS[:6])), lambda x, *weight: x @ nf4_weight(*weight).T),
+    "linear_nf4": (
+        (HALF, CODES[:, :12].copy(), np.abs(BIAS[:6])),
+        lambda x, codes, absmax: x @ quant.decode_nf4(codes, sp.NF4_LEVELS, absmax).T,
+    ),
     "quantize_fp8": ((X[0],), fp8_codes),
     "linear_fp8": (
         (FP8, SCALES, FP8, SCALES[:1]),
         lambda x, s, w, t: (x * s.repeat(128, 1)) @ (w * t.repeat(128, 1)).T,
     ),
-    "grouped_linear": (
-        (HALF[0], EXPERTS, np.int32([1, 0, 2])),
-        lambda x, weights, _: routed(x, weights, np.array([[0], [2], [2], [-1]]), 1)[:, 0],
-    ),
+    "grouped_linear": ((HALF[0], EXPERTS, np.int32([1, 0, 2])), grouped),
     "moe_linear": ((HALF[0], EXPERTS, CHOICES, GATES), routed),
-    "conv1d": ((X, TAPS, 2, 1), lambda x, w, stride, padding: conv1d(x, w, stride, (padding, padding))),
-    "conv2d_gelu": (
-        (X[:, :, None], TAPS[:, :, None], ROW[:6], (1, 2), (0, 1)),
-        lambda x, w, b, *_: activate("gelu", conv1d(x[:, :, 0], w[:, :, 0], 2, (1, 1)) + b[:, None])[:, :, None],
+    "conv1d": (
+        (X, TAPS, 2, 1),
+        lambda x, w, stride, padding: conv2d(x[:, :, None], w[:, :, None], None, (1, stride), (0, padding))[:, :, 0],
     ),
-    "causal_conv1d_silu": (
-        (X, TAPS[:4, 0], ROW[:4]),
-        lambda x, w, b: activate("silu", conv1d(x, w[:, None], 1, (2, 0)) + b[:, None]),
-    ),
+    "conv2d_gelu": ((X[:, :, None], TAPS[:, :, None], ROW[:6], (1, 2), (0, 1)), partial(conv2d, activation="gelu")),
+    "causal_conv1d_silu": ((X, TAPS[:4, 0], ROW[:4]), lambda x, w, b: conv.causal_silu(x, w, b, x.shape[2])),
 }
 
 
@@ -111,10 +105,13 @@ def arguments_of(name, convert):
     return [convert(each) if isinstance(each, np.ndarray) else each for each in CALLS[name][0]]
 
 
-def check(name, results, to_numpy):
-    exact = CALLS[name][1](
-        *arguments_of(name, lambda array: array if array.dtype.kind in "iu" else array.astype(np.float64))
+def check(name, results, to_numpy, arguments=None):
+    """Against the reference for `arguments`, which by default are those of the function's own call."""
+    widened = (
+        each.astype(np.float64) if isinstance(each, np.ndarray) and each.dtype.kind not in "iub" else each
+        for each in arguments or CALLS[name][0]
     )
+    exact = CALLS[name][1](*widened)
     for got, expected in zip(*(each if isinstance(each, tuple) else (each,) for each in (results, exact)), strict=True):
         got = to_numpy(got)
         assert_close(got, expected, {"float32": 2e-5, "float16": 4e-3, "bfloat16": 1.6e-2}.get(got.dtype.name, 0))

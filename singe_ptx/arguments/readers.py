@@ -1,19 +1,20 @@
 """Reading an array of any library as an `Operand`, without a copy."""
 
 import sys
-from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from .. import devices
-from ..devices.protocol import DEFAULT_STREAM
+from ..devices.protocol import DEFAULT_STREAM, Device
 from ..dtypes import short_name
 from ..errors import ArgumentError, SingeError
 from . import dlpack
 from .layout import ALIGNMENT, Layout
 from .operand import Operand, element_strides, layout_at
+from .tensors import is_tensor, read_tensor
 
 
 def is_array(value: Any) -> bool:
@@ -46,21 +47,11 @@ def read_address(address: int, dtype: str) -> Operand:
     return Operand(address, Layout(dtype, (), (), address % ALIGNMENT, known=False), None)
 
 
-@cache
-def torch_stream(index: int) -> Callable[[], int]:
-    """Reads torch's current stream on a GPU. The private call costs a twentieth of the public one."""
-    torch = sys.modules["torch"]
-    if raw_stream := getattr(torch._C, "_cuda_getCurrentRawStream", None):
-        return partial(raw_stream, index)
-    return lambda: torch.cuda.current_stream(index).cuda_stream
-
-
 def _read_foreign(value: Any) -> Operand:
     if isinstance(value, np.ndarray):
         return _read_numpy(value)
-    torch = sys.modules.get("torch")
-    if torch and isinstance(value, torch.Tensor):
-        return _read_torch(value)
+    if is_tensor(value):
+        return read_tensor(value)
     # JAX's interface waits on the host for the data, where its DLPack orders streams.
     prefers_dlpack = type(value).__module__.startswith("jax")
     interface = None if prefers_dlpack else getattr(value, "__cuda_array_interface__", None)
@@ -68,26 +59,40 @@ def _read_foreign(value: Any) -> Operand:
 
 
 def _read_numpy(array: np.ndarray) -> Operand:
+    if type(array) is not np.ndarray and np.ma.is_masked(array):
+        raise ArgumentError("expected a plain array; got one with masked values: pass its filled()")
     dtype, address = short_name(array.dtype), array.ctypes.data
     layout = layout_at(address, dtype, array.shape, element_strides(dtype, array.shape, array.strides))
-    return Operand(address, layout, None, array, "" if array.flags.writeable else "the NumPy array is read-only")
-
-
-def _read_torch(tensor: Any) -> Operand:
-    if not (tensor.is_cuda or tensor.is_cpu):
-        raise ArgumentError(f"expected a CUDA or CPU tensor; got one on {tensor.device}")
-    if tensor.is_neg():
-        raise ArgumentError("expected a tensor whose memory holds its values; got a lazily negated one")
-    address = tensor.data_ptr()
-    operand = Operand(
-        address, layout_at(address, short_name(tensor.dtype), tensor.shape, tensor.stride()), None, tensor
-    )
-    if tensor.requires_grad:
-        operand.read_only = "the tensor requires grad, and a kernel's writes are invisible to autograd"
-    if tensor.is_cuda:
-        operand.device = devices.get_device(f"cuda:{tensor.get_device()}")
-        operand.current_stream = torch_stream(tensor.get_device())
+    operand = Operand(address, layout, None, array, "" if array.flags.writeable else "the NumPy array is read-only")
+    root: Any = array
+    while getattr(root, "base", None) is not None:
+        root = root.base
+    if root is not array and isinstance(root, np.ndarray):
+        _require_within(operand, *byte_bounds(root))
     return operand
+
+
+def _bounds(operand: Operand) -> tuple[int, int]:
+    """The address of its lowest byte, and of the one after its highest."""
+    reaches = [(length - 1) * stride * operand.layout.itemsize for length, stride in operand.layout.axes]
+    low = operand.address + sum(reach for reach in reaches if reach < 0)
+    return low, low + sum(map(abs, reaches)) + operand.layout.itemsize
+
+
+def _require_within(operand: Operand, start: int, end: int) -> None:
+    low, high = _bounds(operand)
+    if operand.layout.size and not start <= low < high <= end:
+        got = f"shape {operand.layout.shape} with strides {operand.layout.strides}"
+        raise ArgumentError(f"expected a view that lies within the {end - start} bytes of its memory; got {got}")
+
+
+def _owner_of_both_ends(operand: Operand) -> Device:
+    """Neither protocol says how large the memory is, so the most to check is that both ends lie on one device."""
+    low, high = _bounds(operand)
+    device = devices.owner_of(low)
+    if devices.owner_of(high - 1).place != device.place:
+        raise ArgumentError(f"expected an array that lies on one device; got one that starts on {device.place}")
+    return device
 
 
 def _read_interface(array: Any, interface: dict[str, Any]) -> Operand:
@@ -105,8 +110,10 @@ def _read_interface(array: Any, interface: dict[str, Any]) -> Operand:
     if cupy and isinstance(array, cupy.ndarray):
         operand.device = devices.get_device(f"cuda:{array.device.id}")
         operand.current_stream = partial(cupy.cuda.get_current_stream, array.device.id)
+        memory = array.data.mem
+        _require_within(operand, memory.ptr, memory.ptr + memory.size if memory.size else 2**64)  # 0 means unknown
     elif layout.size:
-        operand.device = devices.owner_of(address)
+        operand.device = _owner_of_both_ends(operand)
     return operand
 
 
@@ -120,6 +127,10 @@ def _read_dlpack(array: Any) -> Operand:
     operand = Operand(borrowed.address, layout, None, borrowed.capsule)
     if borrowed.read_only:
         operand.read_only = "the array is read-only"
+    if layout.size and not operand.address:
+        raise ArgumentError("expected an array with memory; got a null pointer")
     if on_gpu:
+        if layout.size:
+            _owner_of_both_ends(operand)
         operand.device, operand.ready_on = devices.get_device(f"cuda:{index}"), DEFAULT_STREAM
     return operand

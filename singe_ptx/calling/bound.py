@@ -35,6 +35,10 @@ class BoundCall:
             raise ArgumentError(f"{front.name}: {error}") from None
         return cls(front.name, arguments, program)
 
+    @property
+    def is_on_device(self) -> bool:
+        return not any(operand.on_host for operand in self.arguments.operands.values())
+
     def values(self) -> Values:
         return self.arguments.late | {name: operand.address for name, operand in self.arguments.operands.items()}
 

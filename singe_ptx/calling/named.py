@@ -23,13 +23,12 @@ MAX_PROGRAMS = 2048
 class NamedKernel(Front):
     def __init__(self, kernel: Kernel) -> None:
         self._kernel = kernel
-        self._parameters = {parameter.name: parameter for parameter in kernel.parameters}
         self.name, self.summary = kernel.name, kernel.summary
         self.positional = tuple(parameter.name for parameter in kernel.parameters if not parameter.keyword_only)
         self.signature = signature_of([_python_parameter(parameter) for parameter in kernel.parameters])
 
     def read(self, arguments: Arguments, name: str, value: Any) -> None:
-        parameter = self._parameters[name]
+        parameter = self._kernel.by_name[name]
         if isinstance(parameter, Scalar):
             convert = self.scalar_converter(arguments, name)
             (arguments.late if parameter.is_late else arguments.settings)[name] = convert(value)
@@ -49,7 +48,7 @@ class NamedKernel(Front):
         arguments.operands[name] = operand
 
     def scalar_converter(self, arguments: Arguments, name: str) -> Callable[[float], Any]:
-        parameter = self._parameters[name]
+        parameter = self._kernel.by_name[name]
         assert isinstance(parameter, Scalar)
         if parameter.element_of:
             return partial(element_pattern, dtype=arguments.operands[parameter.element_of].layout.dtype)
@@ -72,16 +71,19 @@ def named_kernel(name: str) -> NamedKernel:
 @lru_cache(maxsize=MAX_PROGRAMS)
 def _program(kernel: Kernel, device: Device, arguments: tuple[tuple[str, Any], ...]) -> Program:
     call = Call(kernel, dict(arguments))
-    plan = kernel.plan(call.describe(), device.traits)
+    return Program.of_plan(device, kernel.plan(call.describe(), device.traits), separations_of(call))
+
+
+def separations_of(call: Call) -> list[Separation]:
+    """Of a call that has been described."""
     footprints = {name: footprint for name, footprint in call.footprints().items() if footprint.layout.size}
-    separations = [
+    return [
         Separation(array.name, other, (footprints[array.name], footprints[other]), other in array.same_view_as)
-        for array in kernel.arrays
+        for array in call.kernel.arrays
         if array.role != "in" and array.name in footprints
         for other in footprints
         if other != array.name
     ]
-    return Program.of_plan(device, plan, separations)
 
 
 def _python_parameter(parameter: Array | Scalar) -> inspect.Parameter:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ..arguments.layout import share_elements
+from ..arguments.layout import Layout, share_elements
 from ..devices.protocol import Device, Packet
 from ..devices.traits import Geometry
 from ..errors import ArgumentError
@@ -69,6 +69,8 @@ class Separation(NamedTuple):
 
 
 class Program:
+    results: Mapping[str, Layout] = {}  # of a function of `ops`: the arrays that it returns, in order
+
     def __init__(
         self, device: Device, steps: list[LoadedStep], scratch_bytes: int = 0, separations: Iterable[Separation] = ()
     ) -> None:
@@ -108,7 +110,8 @@ class Program:
             packed_values, packed_stream, packets = self._spare_packets.pop()
         except IndexError:
             packed_values, packed_stream, packets = {}, 0, []
-        if self.scratch_bytes:
+        lacks_scratch = self.scratch_bytes and SCRATCH not in values
+        if lacks_scratch:
             values = values | {SCRATCH: self.device.allocate_scratch(self.scratch_bytes, stream)}
         try:
             is_same = values is packed_values or (values == packed_values and all(values.values()))  # -0.0 equals 0.0
@@ -119,6 +122,6 @@ class Program:
             for packet in packets:
                 packet.send()
         finally:
-            if self.scratch_bytes:
+            if lacks_scratch:
                 self.device.free_scratch(values[SCRATCH], stream)
         self._spare_packets.append((values, stream, packets))

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from operator import call
 from typing import Any
 
+from ..arguments.tensors import PLAIN_TYPES, is_watched
 from ..array import DeviceArray
 
 Values = tuple[Any, ...]
@@ -18,10 +19,11 @@ def fingerprint(values: Values, names: Names) -> tuple[tuple | None, list[Any]]:
     """The fingerprint, or None if there is no quick way, and the values with each array replaced by its address."""
     key: list[Any] = [names]
     late = []
+    has_tensors = False
     for value in values:
         kind = type(value)
-        if kind in _tensor_types:
-            address = value.data_ptr()
+        if kind in PLAIN_TYPES:
+            address, has_tensors = value.data_ptr(), True
             key += (
                 value.dtype,
                 value.shape,
@@ -29,7 +31,7 @@ def fingerprint(values: Values, names: Names) -> tuple[tuple | None, list[Any]]:
                 value.get_device(),
                 value.requires_grad,
                 value.is_neg(),
-                address & 15,
+                address & 15 if address else None,
             )
             late.append(address)
             continue
@@ -39,21 +41,14 @@ def fingerprint(values: Values, names: Names) -> tuple[tuple | None, list[Any]]:
             continue
         if kind is float:
             key.append(kind)
-        elif kind in _BY_VALUE or (kind is tuple and all(type(item) is int for item in value)):
+        elif kind in _BY_VALUE:
             key += (kind, value)
+        elif kind in (tuple, list) and all(type(item) is int for item in value):
+            key += (kind, tuple(value))
         else:
-            _learn_tensor_types()
             return None, late
         late.append(value)
-    return tuple(key), late
-
-
-_tensor_types: set[type] = set()
-
-
-def _learn_tensor_types() -> None:
-    if not _tensor_types and (torch := sys.modules.get("torch")) and hasattr(torch, "nn"):
-        _tensor_types.update((torch.Tensor, torch.nn.Parameter))
+    return None if has_tensors and is_watched() else tuple(key), late
 
 
 def recogniser(example: Values, example_names: Names) -> Recogniser:
@@ -61,7 +56,7 @@ def recogniser(example: Values, example_names: Names) -> Recogniser:
 
     It gives the values with each tensor replaced by its address, and only if the call has the example's fingerprint.
     """
-    tensors = [i for i, value in enumerate(example) if type(value) in _tensor_types]
+    tensors = [i for i, value in enumerate(example) if type(value) in PLAIN_TYPES]
     has_only_tensors = tensors and DeviceArray not in map(type, example)
     are_alike = _tensor_guard([example[i] for i in tensors]) if has_only_tensors else None
     if not are_alike:
@@ -88,7 +83,10 @@ def recogniser(example: Values, example_names: Names) -> Recogniser:
 
 
 def _tensor_guard(tensors: list[Any]) -> Callable[..., bool] | None:
-    """The test with which torch.compile matches its inputs. It is private, so another torch may lack it."""
+    """The test with which torch.compile matches its inputs. It is private, so another torch may lack it.
+
+    It compares dispatch keys too, and so fails for a functionalised tensor, and while torch traces.
+    """
 
     def guard(*each: Any) -> Any:
         guards = sys.modules["torch"]._C._dynamo.guards

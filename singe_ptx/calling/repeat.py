@@ -1,34 +1,42 @@
-"""The quick way through `Launcher.run`, for a call like one that has passed every check before.
+"""The quick way for a call like one that has passed every check before.
 
-A call's fingerprint holds everything that the checks and the plan depend on, so what is left to do is the overlap
-check, the range check of floats, and packing.
+A call's fingerprint holds everything that the checks and the plan depend on, so what is left to do is the check of each
+tensor's storage, the overlap check, the range check of floats, and packing.
 """
 
-from typing import Any
+from collections import OrderedDict
+from typing import Any, Generic, TypeVar
 
 from ..arguments.placement import stream_source
+from ..arguments.tensors import PLAIN_TYPES
 from ..array import DeviceArray
 from ..devices.protocol import DEFAULT_STREAM
 from ..errors import ArgumentError
 from ..stream import handle_of
 from .bound import BoundCall
 from .front import Front
-from .recognition import Names, Values, recogniser
+from .recognition import Names, Recogniser, Values, fingerprint, recogniser
 
 MAX_REPEATS = 512
 
 
 class Repeat:
-    def __init__(self, front: Front, call: BoundCall, values: Values, keywords: Names) -> None:
-        self.recognise = recogniser(values, keywords)
-        self.successor: Repeat | None = None  # the call that last followed this one, and so is tried first
+    def __init__(self, front: Front, call: BoundCall, values: Values, keywords: Names, more: Names = ()) -> None:
+        """`more` names the arrays that are made for each call. Their addresses follow the arguments in `late`."""
+        self.recognise: Recogniser | None = None
+        self.successor: Any = None  # the call that last followed this one, and so is tried first
         names = (*front.positional[: len(values) - len(keywords)], *keywords)
         operands = call.arguments.operands
         self._program, self._device = call.program, call.program.device
         self._values = call.values()
         self._latest: tuple[list[Any], dict[str, Any]] = ([], {})
-        self._addresses = [(i, name) for i, name in enumerate(names) if name in operands]
+        self._addresses = [(i, name) for i, name in enumerate((*names, *more)) if name in operands]
         self._own = [i for i, value in enumerate(values) if type(value) is DeviceArray]
+        self._spans = [
+            (i, layout.span, layout.itemsize)
+            for i, name in enumerate(names)
+            if type(values[i]) in PLAIN_TYPES and (layout := operands[name].layout).size
+        ]
         self._floats = [
             (i, name, front.scalar_converter(call.arguments, name))
             for i, name in enumerate(names)
@@ -38,6 +46,9 @@ class Repeat:
 
     def run(self, values: Values, late: list[Any], stream: Any) -> bool:
         """False, with nothing done, if the call needs the general way after all, if only for its error."""
+        for i, span, itemsize in self._spans:
+            if (values[i].storage_offset() + span) * itemsize > values[i].untyped_storage().nbytes():
+                return False
         latest, packed = self._latest
         try:
             if late != latest or (self._floats and 0.0 in late):  # -0.0 equals 0.0
@@ -51,9 +62,42 @@ class Repeat:
             handle = current if stream is None else handle_of(stream, self._device)
             for i in self._own:
                 values[i]._allocation.use(handle, stream)
-            self._program.run(packed, handle, check_overlap=True)
+            self._program.run(packed, handle, True)
         except ArgumentError:
             return False
         if handle != current and self._current_stream:
             self._device.hold(values, handle)
         return True
+
+
+Known = TypeVar("Known", bound=Repeat)
+
+
+class Repeats(Generic[Known]):
+    """The calls that one launcher or function has seen. It remembers their order, and tries the expected one first."""
+
+    def __init__(self) -> None:
+        self._by_key: OrderedDict[tuple | None, Known] = OrderedDict()
+        self._latest: Known | None = None
+
+    def find(self, values: Values, keywords: Names) -> tuple[Known | None, list[Any], tuple | None]:
+        """A like call if there was one, the values with addresses for arrays, and the key to `add` under if not."""
+        previous = self._latest
+        try:
+            if previous and (expected := previous.successor) and (late := expected.recognise(values, keywords)):
+                self._latest = expected
+                return expected, late, None
+            key, late = fingerprint(values, keywords)
+        except RuntimeError:  # a tensor without plain memory, which the checks put into words
+            return None, [], None
+        self._latest = repeat = self._by_key.get(key)
+        if repeat and not repeat.recognise:  # a call that is never repeated does not pay for this
+            repeat.recognise = recogniser(values, keywords)
+        if previous:
+            previous.successor = repeat
+        return repeat, late, key
+
+    def add(self, key: tuple, repeat: Known) -> None:
+        if len(self._by_key) >= MAX_REPEATS:
+            self._by_key.popitem(last=False)[1].successor = None  # one at a time, so that no call pays for many
+        self._by_key[key] = repeat

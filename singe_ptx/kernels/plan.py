@@ -77,8 +77,7 @@ def _expanded(variant: Variant) -> Code:
     return Code(source, first_entry(source))
 
 
-@dataclass(frozen=True)
-class Step:
+class Step(NamedTuple):
     """One launch. `arguments` go by the names of the entry's parameters; `why` is the reason for this variant."""
 
     variant: Variant

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 from ..arguments import scalars
@@ -60,8 +61,8 @@ class Kernel:
     """One public name.
 
     `describe` fills in what a call omitted, checks it, and returns a frozen problem. `plan` is a pure function of that
-    problem and the device's traits. `samples` gives calls that between them reach every variant that `plan` can
-    choose; the first is a typical one.
+    problem and the device's traits. `samples` gives calls that between them reach every value of each
+    constant that `plan` can choose; the first is a typical one.
     """
 
     name: str
@@ -71,6 +72,10 @@ class Kernel:
     plan: Callable[[Any, Traits], Plan]
     samples: Callable[[], Samples]
 
-    @property
+    @cached_property
+    def by_name(self) -> dict[str, Array | Scalar]:
+        return {parameter.name: parameter for parameter in self.parameters}
+
+    @cached_property
     def arrays(self) -> list[Array]:
         return [parameter for parameter in self.parameters if isinstance(parameter, Array)]

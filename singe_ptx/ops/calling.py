@@ -1,85 +1,93 @@
-"""What all the operations share. They only shape the result and name a kernel, whose contract does the checks."""
+"""What makes a function one of `ops`: a call allocates the results and runs the recipe's program."""
 
 import functools
 import sys
 from collections.abc import Callable
-from contextvars import ContextVar
 from typing import Any, ParamSpec, TypeVar
 
-from ..errors import ArgumentError
-from ..kernels import registry
-from ..launcher import Launcher
+from ..arguments.layout import Layout
+from ..arguments.readers import read_array
+from ..arguments.tensors import PLAIN_TYPES
+from ..calling.bound import BoundCall
+from ..calling.recognition import Names, Values
+from ..calling.repeat import Repeat, Repeats
+from ..errors import SingeError
+from ..kernels.plan import SCRATCH
 from . import kinds
+from .front import Operation
 
-Array = TypeVar("Array", bound=Any)
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
-OPERATIONS: dict[str, Callable[..., Any]] = {}
-SHAPES_ONLY = ContextVar("SHAPES_ONLY", default=False)  # while torch traces, results are made and nothing is launched
+OPERATIONS: dict[str, Operation] = {}
 
 
-def operation(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
-    names = function.__code__.co_varnames[: function.__code__.co_argcount]
-    arrays = [name for name in names if function.__annotations__[name] in (Array, Array | None)]
+class _TensorRepeat(Repeat):
+    """A call on tensors alone, whose results and scratch memory come from torch."""
 
-    @functools.wraps(function)
-    def checked(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
-        given = dict(zip(names, args, strict=False)) | kwargs
-        try:
-            for name in arrays:
-                if name in given and (given[name] is not None or function.__annotations__[name] is Array):
-                    _require_array(name, given[name])
-            return kinds.returned(given.get(arrays[0]), function(*args, **kwargs))
-        except ArgumentError as error:
-            raise ArgumentError(f"ops.{function.__name__}: {error}") from None
+    def __init__(
+        self, front: Operation, call: BoundCall, values: Values, keywords: Names, made: dict[str, Any]
+    ) -> None:
+        super().__init__(front, call, values, keywords, tuple(made))
+        self._makers = list(made.values())
+        self._count = len(call.program.results)
+        self._may_need_gradient = any(getattr(value, "requires_grad", False) for value in values)
 
-    OPERATIONS[function.__name__] = checked
-    return checked
-
-
-def _require_array(name: str, value: Any) -> None:
-    if not (hasattr(value, "shape") and hasattr(value, "dtype")):
-        raise ArgumentError(f"{name}: expected an array; got {type(value).__name__}")
-    if not kinds.is_tensor(value):
-        return
-    torch = sys.modules["torch"]
-    if value.layout != torch.strided:
-        raise ArgumentError(f"{name}: expected a dense tensor; got one of layout {value.layout}")
-    # An operator is handed its tensors without their tangents, so only the level shows forward mode.
-    if (value.requires_grad and torch.is_grad_enabled()) or torch.autograd.forward_ad._current_level >= 0:
-        raise ArgumentError(f"{name}: expected no need for a gradient, since there is none; use torch.no_grad()")
+    def results(self, values: Values, late: list[Any]) -> list[Any] | None:
+        torch = sys.modules["torch"]
+        if (self._may_need_gradient and torch.is_grad_enabled()) or torch.autograd.forward_ad._current_level >= 0:
+            return None
+        made = []
+        for make in self._makers:
+            made.append(tensor := make())
+            late.append(tensor.data_ptr())
+        return made[: self._count] if self.run(values, late, None) else None
 
 
-def run(pattern: str, like: Any, *args: Any, **kwargs: Any) -> None:
-    """Runs the kernel whose name is `pattern` with the dtype of `like` in its braces."""
-    launcher = _launcher(pattern, kinds.dtype_of(like))
-    if not SHAPES_ONLY.get():
-        launcher.run(*args, **kwargs)
+def operation(**shapes: str) -> Callable[[Callable[Parameters, Result]], Callable[Parameters, Result]]:
+    """Takes the shape of each array, as `shapes.py` writes them."""
+
+    def decorate(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+        front = OPERATIONS[function.__name__] = Operation(function, shapes)
+        repeats = Repeats[_TensorRepeat]()
+
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():
+                _refuse_to_compile(torch, function.__name__)
+            values, keywords = ((*args, *kwargs.values()), tuple(kwargs)) if kwargs else (args, ())
+            repeat, late, key = repeats.find(values, keywords)
+            results = repeat.results(values, late) if repeat else None
+            if results is None:
+                bound = BoundCall.of(front, None, args, kwargs)
+                like = args[0] if args else kwargs[front.arrays[0]]
+                results, makers = _run(bound, like)
+                arrays = (each.owner for each in bound.arguments.operands.values())
+                if key and bound.is_on_device and all(type(each) in PLAIN_TYPES for each in arrays):
+                    repeats.add(key, _TensorRepeat(front, bound, values, keywords, makers))
+            return results[0] if len(results) == 1 else tuple(results) or None
+
+        return call
+
+    return decorate
 
 
-@functools.cache
-def _launcher(pattern: str, dtype: str) -> Launcher:
-    """{sums} is the dtype as the kernels that sum in f32 name it: f32, but bf16_f32."""
-    names = {
-        each: pattern.format(each, sums=f"{each}_f32" if "16" in each else each)
-        for each in ("f16", "bf16", "f32", "f64")
-    }
-    if "{" not in pattern or names.get(dtype) in registry.kernels():
-        return Launcher(names.get(dtype, pattern))
-    known = [each for each, name in names.items() if name in registry.kernels()]
-    raise ArgumentError(f"expected dtype {' or '.join(known)}; got {dtype}")
+def _run(call: BoundCall, like: Any) -> tuple[list[Any], dict[str, Callable[[], Any]]]:
+    """The results, and what made each array for the call."""
+    program, arguments = call.program, call.arguments
+    layouts = dict(program.results)
+    # In a graph that torch captures, its memory is just an address, where ours would add two nodes.
+    if program.scratch_bytes and getattr(like, "is_cuda", False):
+        layouts[SCRATCH] = Layout.compact("u8", program.scratch_bytes)
+    makers = {name: kinds.maker(like, layout) for name, layout in layouts.items()}
+    made = {name: make() for name, make in makers.items()}
+    arguments.operands |= {name: read_array(array) for name, array in made.items()}
+    arguments.written |= set(made)
+    call.run(None)
+    return [kinds.returned(like, made[name]) for name in program.results], makers
 
 
-def shape_of(name: str, array: Any, axes: str) -> tuple[int, ...]:
-    """`axes` names them, for the message. A leading "..." stands for any number."""
-    count, shape = len(axes.replace("...,", "").split(",")), tuple(array.shape)
-    if len(shape) < count or (len(shape) > count and "..." not in axes):
-        raise ArgumentError(f"{name}: expected shape [{axes}]; got {list(shape)}")
-    return shape
-
-
-def zeros(like: Any, shape: tuple[int, ...], dtype: str | None = None) -> Any:
-    result = kinds.empty(like, shape, dtype)
-    run("fill", result, result, 0)
-    return result
+def _refuse_to_compile(torch: Any, name: str) -> None:
+    message = f"torch.compile cannot trace ops.{name}; call singe_ptx.torch_ops.{name} in its place"
+    torch._dynamo.graph_break(msg=message)
+    raise SingeError(message)

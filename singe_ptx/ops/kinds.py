@@ -1,14 +1,19 @@
 """Making arrays of the caller's kind: NumPy, torch, CuPy, JAX or `DeviceArray`."""
 
 import sys
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from .. import array
+from ..arguments.layout import Layout
 from ..arguments.readers import read_array
+from ..arguments.tensors import is_tensor
 from ..array import DeviceArray
 from ..dtypes import LONG_NAMES, NUMPY, short_name
+from ..errors import ArgumentError
 
 
 def is_from(value: Any, library: str, class_name: str) -> bool:
@@ -16,49 +21,47 @@ def is_from(value: Any, library: str, class_name: str) -> bool:
     return module is not None and isinstance(value, getattr(module, class_name))
 
 
-def is_tensor(value: Any) -> bool:
-    return is_from(value, "torch", "Tensor")
+def require_no_gradient(value: Any) -> None:
+    if is_tensor(value):
+        torch = sys.modules["torch"]
+        # An operator is handed its tensors without their tangents, so only the level shows forward mode.
+        if (value.requires_grad and torch.is_grad_enabled()) or torch.autograd.forward_ad._current_level >= 0:
+            raise ArgumentError("expected no need for a gradient, since there is none; use torch.no_grad()")
 
 
-def dtype_of(value: Any) -> str:
-    return short_name(value.dtype)
+def layouts_without_memory(tensors: dict[str, Any]) -> dict[str, Layout]:
+    """Of fake or meta tensors. torch comes this way if even one is on the meta device, and launches nothing."""
+    first, *_ = tensors
+    for name, tensor in tensors.items():
+        if tensor.is_meta != tensors[first].is_meta:
+            expected = f"a tensor on {tensors[first].device}, like {first}"
+            raise ArgumentError(f"{name}: expected {expected}; got one on {tensor.device}")
+    return {name: Layout(short_name(each.dtype), tuple(each.shape), each.stride()) for name, each in tensors.items()}
 
 
-def empty(like: Any, shape: tuple[int, ...], dtype: str | None = None) -> Any:
-    """Where `like` is. A JAX array cannot be written, so this gives one of ours, for `returned` to hand over."""
-    dtype = dtype or dtype_of(like)
+def maker(like: Any, layout: Layout) -> Callable[[], Any]:
+    """Makes arrays where `like` is. A JAX array cannot be written, so it gets ours, for `returned` to hand over."""
     if is_tensor(like):
-        return like.new_empty(shape, dtype=getattr(sys.modules["torch"], LONG_NAMES[dtype]))
+        torch = sys.modules["torch"]
+        dtype = getattr(torch, LONG_NAMES[layout.dtype])
+        return partial(torch.empty_strided, layout.shape, layout.strides, dtype=dtype, device=like.device)
+    return partial(_empty, like, layout)
+
+
+def _empty(like: Any, layout: Layout) -> Any:
+    order = sorted(range(layout.rank), key=lambda axis: -layout.strides[axis]) if layout.size else range(layout.rank)
+    shape, dtype = [layout.shape[axis] for axis in order], NUMPY[layout.dtype]
     if is_from(like, "cupy", "ndarray"):
         with like.device:
-            return sys.modules["cupy"].empty(shape, NUMPY[dtype])
-    device = read_array(like).device
-    return array.empty(shape, NUMPY[dtype], device) if device else np.empty(shape, NUMPY[dtype])
+            stored = sys.modules["cupy"].empty(shape, dtype)
+    else:
+        device = read_array(like).device
+        stored = array.empty(shape, dtype, device) if device else np.empty(shape, dtype)
+    return stored if layout.is_compact else stored.transpose([order.index(axis) for axis in range(layout.rank)])
 
 
 def returned(like: Any, result: Any) -> Any:
-    if isinstance(result, tuple):
-        return tuple(returned(like, each) for each in result)
-    if not is_from(like, "jax", "Array") or is_from(result, "jax", "Array"):
+    if not is_from(like, "jax", "Array"):
         return result
     jax = sys.modules["jax"]
     return jax.dlpack.from_dlpack(result) if isinstance(result, DeviceArray) else jax.device_put(result, like.device)
-
-
-def dense(value: Any) -> Any:
-    """The array itself if it is row-major, else such a copy."""
-    if value is None:
-        return None
-    if is_tensor(value):
-        return value.contiguous()
-    if isinstance(value, DeviceArray):
-        return value if value._layout.is_compact else array.to_device(value)
-    return value if not hasattr(value, "flags") or value.flags.c_contiguous else value.copy()
-
-
-def matrices(value: Any) -> Any:
-    """The array itself if its rows or its columns are contiguous, else a row-major copy."""
-    if is_from(value, "jax", "Array"):
-        return value
-    strides = value.stride() if is_tensor(value) else read_array(value).layout.strides
-    return value if 1 in strides[-2:] and min(strides) >= 0 else dense(value)

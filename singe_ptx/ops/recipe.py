@@ -1,0 +1,210 @@
+"""A function of `ops` runs once for each kind of call, on stand-ins for its arrays, and so writes a recipe of kernels.
+
+The recipe becomes one plan. Arrays that the function makes and does not return lie in that plan's scratch memory.
+"""
+
+import functools
+from collections.abc import Iterable
+from math import prod
+from typing import Any, NamedTuple
+
+from ..arguments.layout import ALIGNMENT, Layout, compact_strides, merge_axes
+from ..arguments.scalars import element_pattern
+from ..array import DeviceArray, to_device
+from ..calling.named import separations_of
+from ..calling.program import Separation
+from ..devices.protocol import Device
+from ..errors import ArgumentError
+from ..kernels import registry
+from ..kernels.call import Call, Footprint
+from ..kernels.plan import SCRATCH, Argument, Late, Plan, Pointer, TensorMap
+from ..kernels.quant.formats import NF4_LEVELS
+from ..kernels.signature import Kernel, Scalar
+from ..kernels.strided_copy import plan_strided_copy
+
+_SPELLINGS = {"act": "activation"}  # of the kernels' scalars, in `ops`
+
+
+class View(NamedTuple):
+    """Stands for an array that starts `offset` bytes into the buffer `name`, or with no name at that address.
+
+    A message calls it `label`.
+    """
+
+    recipe: "Recipe"
+    name: str
+    label: str
+    layout: Layout
+    offset: int = 0
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.layout.shape
+
+    @property
+    def dtype(self) -> str:
+        return self.layout.dtype
+
+    def strided(self, shape: tuple[int, ...], strides: tuple[int, ...], start: int = 0) -> "View":
+        """Any view of the same buffer. `start` and the strides count elements."""
+        skipped = start * self.layout.itemsize
+        layout = Layout(self.dtype, shape, strides, (self.layout.misalignment + skipped) % ALIGNMENT)
+        return View(self.recipe, self.name, self.label, layout, self.offset + skipped)
+
+    def reshape(self, *shape: int) -> "View":
+        return self if shape == self.shape else dense(self).strided(shape, compact_strides(shape))
+
+
+class _Part(NamedTuple):
+    plan: Plan
+    views: dict[str, View]
+    scalars: dict[str, Any]  # for each late scalar of the kernel: the function's own, or a constant
+
+
+class Recipe:
+    """With no `device` it only makes the results' shapes, which may be symbolic, as when torch traces."""
+
+    def __init__(self, device: Device | None) -> None:
+        self.device = device
+        self.made: dict[str, Layout] = {}
+        self.separations: list[Separation] = []
+        self.parts: list[_Part] = []
+
+    def plan(self, returned: Iterable[str]) -> Plan:
+        whole = Plan()
+        whole.reserve(max((part.plan.scratch_bytes for part in self.parts), default=0))
+        kept = {name: layout for name, layout in self.made.items() if name not in returned}
+        homes = {name: whole.reserve(layout.size * layout.itemsize) for name, layout in kept.items()}
+        for plan, views, scalars in self.parts:
+            starts = {SCRATCH: Pointer(SCRATCH)}
+            for key, view in views.items():
+                starts[key] = (homes.get(view.name) or Pointer(view.name)).advanced(view.offset)
+            for step in plan.steps:
+                arguments = {key: _renamed(each, starts, scalars) for key, each in step.arguments.items()}
+                whole.steps.append(step._replace(arguments=arguments))
+        return whole
+
+
+def _renamed(argument: Argument, starts: dict[str, Pointer], scalars: dict[str, Any]) -> Argument:
+    if type(argument) is Pointer:
+        name, offset = starts[argument.name]
+        return Pointer(name, offset + argument.offset) if name else offset + argument.offset
+    if type(argument) is TensorMap:
+        return TensorMap(starts[argument.base.name].advanced(argument.base.offset), argument.tensor)
+    return scalars[argument.name] if type(argument) is Late else argument
+
+
+def empty(like: View, shape: tuple[int, ...], dtype: str | None = None, strides: tuple[int, ...] | None = None) -> Any:
+    """A new array. Any `strides` must leave no gaps."""
+    recipe, name = like.recipe, f"<array {len(like.recipe.made)}>"
+    recipe.made[name] = layout = Layout(dtype or like.dtype, shape, strides or compact_strides(shape))
+    return View(recipe, name, "the result", layout)
+
+
+def zeros(like: View, shape: tuple[int, ...], dtype: str | None = None) -> Any:
+    run("fill", result := empty(like, shape, dtype), 0)
+    return result
+
+
+@functools.cache
+def _levels_on(device: Device) -> DeviceArray:
+    return to_device(NF4_LEVELS, device)
+
+
+def nf4_levels(like: View) -> Any:
+    address = _levels_on(like.recipe.device).pointer if like.recipe.device else 0
+    return View(like.recipe, "", "the levels", Layout.compact("f32", len(NF4_LEVELS)), address)
+
+
+def copy_into(target: View, source: View) -> None:
+    if device := source.recipe.device:
+        plan = plan_strided_copy(target.layout, source.layout, device.traits)
+        source.recipe.parts.append(_Part(plan, {"destination": target, "source": source}, {}))
+
+
+def dense(view: Any) -> Any:
+    """The array itself if it is row-major, else such a copy."""
+    if view is None or not view.recipe.device or view.layout.is_compact:
+        return view
+    copy = empty(view, view.shape)._replace(label=view.label)
+    copy_into(copy, view)
+    return copy
+
+
+def as_rows(view: Any) -> Any:
+    """As a matrix with a contiguous last axis. It is copied only if its rows are not evenly spaced."""
+    if view is None:
+        return None
+    *leading, width = view.shape
+    if view.recipe.device and view.layout.has_compact_rows and view.layout.size:
+        (count, stride), *others = merge_axes(tuple(leading), view.layout.strides[:-1])
+        if not others:
+            return view.strided((count, width), (stride if count > 1 else width, 1))
+    return view.reshape(prod(leading), width)
+
+
+def matrices(view: Any) -> Any:
+    """The array itself if its rows or its columns are contiguous, else a row-major copy."""
+    return view if not view.recipe.device or 1 in view.layout.strides[-2:] else dense(view)
+
+
+def typed(pattern: str, like: View) -> str:
+    """A kernel's name, with the dtype of `like` in the braces. {sums} is f32, but bf16_f32."""
+    names = _typed_names(pattern)
+    if like.dtype not in names:
+        raise ArgumentError(f"{like.label}: expected dtype {' or '.join(names)}; got {like.dtype}")
+    return names[like.dtype]
+
+
+@functools.cache
+def _typed_names(pattern: str) -> dict[str, str]:
+    dtypes = "f16", "bf16", "f32", "f64"
+    names = {each: pattern.format(each, sums=f"{each}_f32" if "16" in each else each) for each in dtypes}
+    return {dtype: name for dtype, name in names.items() if name in registry.kernels()}
+
+
+@functools.cache
+def _late_defaults(kernel: Kernel) -> dict[str, Any]:
+    return {each.name: each.default for each in kernel.parameters if isinstance(each, Scalar) and each.is_late}
+
+
+def run(name: str, *args: Any, **kwargs: Any) -> None:
+    """Adds a call of a kernel, as `Launcher(name).run` takes it. The first argument is an array."""
+    recipe, kernel = args[0].recipe, registry.kernels()[name]
+    if not recipe.device:
+        return
+    given = dict(zip(kernel.by_name, args, strict=False)) | kwargs
+    views, scalars, settings = {}, _late_defaults(kernel).copy(), {}
+    try:
+        for key, value in given.items():
+            if type(value) is View:
+                views[key], settings[key] = value, value.layout
+            elif type(value) is Late:
+                scalars[key] = value
+            elif value is not None:
+                (scalars if key in scalars else settings)[key] = _converted(kernel.by_name[key], value, views)
+        call = Call(kernel, settings)
+        recipe.parts.append(_Part(kernel.plan(call.describe(), recipe.device.traits), views, scalars))
+    except ArgumentError as error:
+        key, _, complaint = str(error).partition(": ")
+        raise ArgumentError(f"{views[key].label if key in views else _SPELLINGS.get(key, key)}: {complaint}") from None
+    written = (views[each.name] for each in kernel.arrays if each.role != "in" and each.name in views)
+    if any(view.name not in recipe.made for view in written):  # what the function made overlaps nothing
+        recipe.separations += _among_arguments(separations_of(call), views, recipe)
+
+
+def _converted(parameter: Any, value: Any, views: dict[str, View]) -> Any:
+    try:
+        if parameter.element_of:
+            return element_pattern(value, views[parameter.element_of].dtype)
+        return parameter.convert(value)
+    except ArgumentError as error:
+        raise ArgumentError(f"{parameter.name}: {error}") from None
+
+
+def _among_arguments(separations: list[Separation], views: dict[str, View], recipe: Recipe) -> Iterable[Separation]:
+    for written, other, footprints, may_coincide in separations:
+        pair = views[written], views[other]
+        if not any(view.name in recipe.made for view in pair):
+            first, second = (Footprint(a.layout, a.offset + b.offset) for a, b in zip(footprints, pair, strict=True))
+            yield Separation(pair[0].name, pair[1].name, (first, second), may_coincide)
