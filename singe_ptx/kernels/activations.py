@@ -1,4 +1,4 @@
-"""The activations that callers may name. ptx/include/activations.ptx computes them."""
+"""The activations that callers may name. ptx/lib/activations.ptx computes them."""
 
 ACTIVATIONS = (
     "none",

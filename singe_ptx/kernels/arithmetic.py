@@ -32,7 +32,7 @@ def reciprocal(value: int) -> tuple[int, int]:
 
 
 def divisor(value: int) -> bytes:
-    """The argument with which ptx/include/divide.ptx divides by `value`."""
+    """The argument with which ptx/lib/divide.ptx divides by `value`."""
     multiplier, shift = reciprocal(value)
     return struct.pack("<iII4x", -value, multiplier, shift - 31)
 

@@ -50,6 +50,7 @@ Argument: TypeAlias = int | float | bytes | Pointer | Late | TensorMap
 class Code(NamedTuple):
     source: Source
     entry: Function
+    exports: Mapping[str, Any] = {}
 
 
 class Variant(NamedTuple):
@@ -65,6 +66,11 @@ class Variant(NamedTuple):
     def code(self) -> Code:
         return _expanded(self)
 
+    @property
+    def exports(self) -> Mapping[str, Any]:
+        """What the file sets at its top level, such as THREADS and SHARED_BYTES."""
+        return _expanded(self).exports
+
     def __str__(self) -> str:
         return " ".join((f"ptx/{self.file}", *(f"{name}={value}" for name, value in self.constants)))
 
@@ -73,8 +79,8 @@ class Variant(NamedTuple):
 def _expanded(variant: Variant) -> Code:
     from ..source.templates import expand  # Jinja is slow to import, and from_ptx never needs it
 
-    source = expand(variant.file, dict(variant.constants))
-    return Code(source, first_entry(source))
+    source, exports = expand(variant.file, dict(variant.constants))
+    return Code(source, first_entry(source), exports)
 
 
 class Step(NamedTuple):
@@ -87,6 +93,19 @@ class Step(NamedTuple):
     why: str
     shared_bytes: int = 0
     spreads: bool = False  # as in `Geometry`
+
+    @classmethod
+    def of(
+        cls,
+        variant: Variant,
+        grid: int | tuple[int, ...],
+        arguments: Mapping[str, Argument],
+        why: str,
+        spreads: bool = False,
+    ) -> "Step":
+        """For a file that exports its THREADS, and its SHARED_BYTES if it has dynamic shared memory."""
+        exports = variant.exports
+        return cls(variant, grid, exports["THREADS"], arguments, why, exports.get("SHARED_BYTES", 0), spreads)
 
     def geometry(self) -> Geometry:
         dependent = "griddepcontrol.wait;" in self.variant.code().source.text

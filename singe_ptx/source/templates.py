@@ -4,12 +4,14 @@ import re
 from collections.abc import Iterator, Mapping
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import jinja2
 from jinja2.ext import Extension
 from jinja2.lexer import Token, TokenStream
 
+from ..errors import CompileError
 from .text import Source
 
 _PACKAGE = Path(__file__).parent.parent
@@ -45,6 +47,26 @@ def _when(guard: str | None) -> str:
     return f"@{guard} " if guard else ""
 
 
+def _layout(**regions: int | tuple[int, int]) -> SimpleNamespace:
+    """The offset of each region, and the `bytes` of all. A region is its size, or (size, alignment), else 16."""
+    offsets, end = {}, 0
+    for name, region in regions.items():
+        size, alignment = region if isinstance(region, tuple) else (region, 16)
+        offsets[name] = end + -end % alignment
+        end = offsets[name] + size
+    return SimpleNamespace(**offsets, bytes=end)
+
+
+class _Unmet(Exception):
+    pass
+
+
+def _require(condition: Any, limit: str) -> str:
+    if not condition:
+        raise _Unmet(limit)
+    return ""
+
+
 def _without_indent(value: Any) -> Any:
     # The line that calls a macro already holds the indent of the macro's first line.
     return value.lstrip(" ") if isinstance(value, str) and "\n" in value else value
@@ -69,16 +91,22 @@ def _environment() -> jinja2.Environment:
         extensions=[_TagLines],
     )
     environment.globals.update(registers=_registers, register_list=_register_list, when=_when, min=min, max=max)
+    environment.globals.update(layout=_layout, require=_require)
     return environment
 
 
-def expand(file: str, constants: Mapping[str, Any]) -> Source:
-    """The plain PTX of `file`, a path under ptx/, with the written place of each of its lines."""
+def expand(file: str, constants: Mapping[str, Any]) -> tuple[Source, dict[str, Any]]:
+    """The plain PTX of `file`, a path under ptx/, with the written place of each line, and the values that it sets."""
+    try:
+        module = _environment().get_template(file).make_module(dict(constants))
+    except _Unmet as limit:
+        raise CompileError(f"{limit}; got {dict(constants)}", f"ptx/{file}") from None
     lines: list[str] = []
     origins: list[tuple[str, int]] = []
-    for text, origin, number in _TAGGED_LINE.findall(_environment().get_template(file).render(constants)):
+    for text, origin, number in _TAGGED_LINE.findall(str(module)):
         # A macro call leaves its own indent behind as a line; a written blank line is empty.
         if text.strip() or (not text and lines and lines[-1] and origins[-1][0] == origin):
             lines.append(text.rstrip())
             origins.append((origin, int(number)))
-    return Source("\n".join(lines) + "\n", f"ptx/{file}", tuple(origins))
+    exports = {name: value for name, value in vars(module).items() if name.isupper()}
+    return Source("\n".join(lines) + "\n", f"ptx/{file}", tuple(origins)), exports

@@ -84,10 +84,8 @@ def test_a_finding_in_a_template_points_at_the_written_line():
         expanded.text.replace("griddepcontrol.wait", "griddepcontrol.await"), expanded.name, expanded.origins
     )
     (finding,) = (each for each in lint_source(broken) if each.code == "E103")
-    assert finding.file == "ptx/include/module.ptx"
-    assert (
-        "griddepcontrol.wait" in (templates.PTX_ROOT / "include/module.ptx").read_text().split("\n")[finding.line - 1]
-    )
+    assert finding.file == "ptx/lib/module.ptx"
+    assert "griddepcontrol.wait" in (templates.PTX_ROOT / "lib/module.ptx").read_text().split("\n")[finding.line - 1]
 
 
 @settings(max_examples=400)

@@ -12,13 +12,7 @@ from .arguments import geometry
 from .pack import Packing, fit_in_scratch
 from .problem import SMALL, Axis, Convolution
 
-# These mirror ptx/conv and ptx/gemm/parts.
-_WEIGHT_STAGE_BYTES = 128 * 128
-_PATCHES_BYTES = 8 * 16 * 32 * 4
-_BARRIER_BYTES = 16
-
 _PIECES = (32, 64, 96, 112, 120, 128)
-_MAX_STAGES = 8
 _MAX_BOX_SIDE, _MAX_TMA_STEP = 256, 8
 _ROUND_STAGES = 32
 
@@ -116,8 +110,6 @@ def plan_wgmma(conv: Convolution, traits: Traits) -> Plan | None:
     sizes = [size for size in _PIECES if size <= 64 or not conv.sums_too_many]
     choices = [_Pieces(size, 1, 1, size) if in_place else _Pieces.of(conv, size) for size in sizes]
     pieces = min((each for each in reversed(choices) if not in_place or each.size % 64 == 0), key=cycles)
-    stage_room = _WEIGHT_STAGE_BYTES + 256 * pieces.size + _BARRIER_BYTES
-    stages = min(_MAX_STAGES, (traits.shared_bytes - _PATCHES_BYTES) // stage_room)
     tiles = conv.groups * tiles_down * pieces.pairs(conv)
     _, down, across = pieces.counts(conv)
 
@@ -131,17 +123,15 @@ def plan_wgmma(conv: Convolution, traits: Traits) -> Plan | None:
         traits,
         **arguments.types(conv),
         PIECE=pieces.size,
-        STAGES=stages,
+        ROOM=traits.shared_bytes,
         CLUSTER=cluster,
         CHANNELS_LAST=int(not in_place),
         ROUND=_ROUND_STAGES if conv.sums_too_many else 0,
         VECTOR=pieces.store_vector(conv),
     )
-    step = Step(
+    step = Step.of(
         variant,
         grid=cluster * min(clusters, tiles),
-        block=384,
-        shared_bytes=stages * stage_room + _PATCHES_BYTES,
         arguments={
             "weight_map": weight_map,
             "image_map": image_map,

@@ -8,10 +8,6 @@ from .segments import Table, add_table, indptr_arguments, most_tiles, typical_ro
 from .tiling import choose_tiling
 
 _TILE = 128  # both sides of a tile in the kernels without TMA
-_MMA_STAGE_BYTES = 32 * 1024
-_MMA_SCALE_BYTES = 4 * 1024
-_SCALE_BATCH_BYTES = 132 * 36
-_BARRIER_AND_NOTE_BYTES = 32
 
 
 def _routing_arguments(product: RoutedProduct, table: Table) -> dict[str, Argument]:
@@ -69,10 +65,8 @@ def add_hopper(plan: Plan, product: RoutedProduct, traits: Traits) -> None:
     else:
         arguments |= {"lhs_map": tensor_map(lhs, (depth, 32)), **indptr_arguments(lone)}
     constants = {"GATHER": int(gathers), "WIDTH": width, "STAGES": stages, "CLUSTER": cluster}
-    shared_bytes = stages * ((height + width) * 128 + _BARRIER_AND_NOTE_BYTES)
     if product.scales:
         variant = Variant.of("moe/scaled_wgmma.ptx", traits, OUT=product.out.dtype, **constants)
-        shared_bytes += stages * _SCALE_BATCH_BYTES
     else:
         k_major = int(product.rhs.transposed)
         variant = Variant.of(
@@ -80,29 +74,24 @@ def add_hopper(plan: Plan, product: RoutedProduct, traits: Traits) -> None:
         )
         if not gathers:
             del arguments["top_k"]
-        shared_bytes += 4 * 16 * (width + 16)  # the epilogue's buffers
     why = f"Hopper, with operands that TMA can reach, and about {typical_rows(product)} rows to a segment"
     grid = cluster * min(traits.sm_count // cluster, table.most_tiles)
-    plan.steps.append(Step(variant, grid, 384, arguments, why, shared_bytes))
+    plan.steps.append(Step.of(variant, grid, arguments, why))
 
 
 def add_mma(plan: Plan, product: RoutedProduct, traits: Traits, why: str) -> None:
     table = add_table(plan, product, traits, _TILE, _TILE)
-    stage_bytes = _MMA_STAGE_BYTES + (_MMA_SCALE_BYTES if product.scales else 0)
-    blocks = 2 if traits.shared_bytes >= 4 * stage_bytes and not product.scales else 1
-    stages = min(3, traits.shared_bytes // (blocks * stage_bytes))
     variant = Variant.of(
         "moe/routed_mma.ptx",
         traits,
         T=product.lhs.dtype,
         OUT=product.out.dtype,
         RHS_K_MAJOR=int(product.rhs.transposed),
-        STAGES=stages,
-        BLOCKS=blocks,
+        ROOM=traits.shared_bytes,
         WGMMA=int(traits.has_wgmma and not product.scales),
     )
-    grid = min(blocks * traits.sm_count, table.most_tiles)
-    plan.steps.append(Step(variant, grid, 256, _operand_arguments(product, table), why, stages * stage_bytes))
+    grid = min(variant.exports["BLOCKS"] * traits.sm_count, table.most_tiles)
+    plan.steps.append(Step.of(variant, grid, _operand_arguments(product, table), why))
 
 
 def add_fma(plan: Plan, product: RoutedProduct, traits: Traits, why: str) -> None:

@@ -1,5 +1,6 @@
 """Plans the recurrences. A plan cannot see the cursors, so it judges the sequences by the tokens for each slot."""
 
+from functools import partial
 from math import prod
 
 from ...devices.traits import Traits
@@ -10,7 +11,6 @@ from .problem import Cursors, Mix
 
 _DECODING_TOKENS = 2  # for each slot: up to this many, moving the state is most of the work
 _MIN_PREFILL_TOKENS = 16
-_CHUNK_BYTES = 8448 + 4 * (24 * 128 + 32)  # mirrors ptx/rwkv/time_mix_chunked.ptx
 _V4_SEGMENTS = 8
 _V4_DEPTH = 8
 _STEPPED_DEPTH = {32: 4, 64: 4, 128: 2}  # by head size: what fits in shared memory
@@ -86,21 +86,24 @@ def _chunk_obstacle(mix: Mix, traits: Traits) -> str:
     return ""
 
 
-def _chunked_shape(heads: int, traits: Traits) -> tuple[int, int]:
-    """WARPS and OVERLAP: the most warps for each head with which all heads are on the GPU at once."""
+def _chunked_variant(dtype: str, heads: int, traits: Traits) -> Variant:
+    """With the most warps for each head with which all heads are on the GPU at once."""
+    variant = partial(Variant.of, "rwkv/time_mix_chunked.ptx", traits, T=dtype)
     for warps in (4, 2):
-        if heads <= traits.shared_bytes // (2 * warps * _CHUNK_BYTES) * traits.sm_count:
-            return warps, 1
+        overlapped = variant(WARPS=warps, OVERLAP=1)
+        blocks = traits.shared_bytes // overlapped.exports["SHARED_BYTES"]
+        if heads <= blocks * traits.sm_count:
+            return overlapped
     # Without overlap a block hides its waits behind other blocks, which takes shared memory for at least three.
-    return 2, int(traits.shared_bytes < 3 * 2 * _CHUNK_BYTES)
+    plain = variant(WARPS=2, OVERLAP=0)
+    return plain if traits.shared_bytes >= 3 * plain.exports["SHARED_BYTES"] else overlapped
 
 
 def _chunked(mix: Mix, traits: Traits, arguments: dict[str, Argument], heads: int) -> Step:
-    warps, overlap = _chunked_shape(heads, traits)
-    variant = Variant.of("rwkv/time_mix_chunked.ptx", traits, T=mix.result.dtype, WARPS=warps, OVERLAP=overlap)
-    warps *= 1 + overlap
+    variant = _chunked_variant(mix.result.dtype, heads, traits)
+    warps = variant.exports["THREADS"] // 32
     why = f"16-bit heads of 64, so chunks on the tensor cores; {heads} heads get {warps} warps each"
-    return Step(variant, counted(mix, heads), 32 * warps, arguments, why, warps * _CHUNK_BYTES, spreads=True)
+    return Step.of(variant, counted(mix, heads), arguments, why, spreads=True)
 
 
 def _stepped(mix: Mix, traits: Traits, arguments: dict[str, Argument], heads: int, is_prefill: bool, why: str) -> Step:
