@@ -26,6 +26,7 @@ ITEMSIZE = {name: size for name, (_, size) in _TYPES.items()}
 
 HALF = ("f16", "bf16")
 FLOAT = (*HALF, "f32")
+INDEX = ("i32", "u32", "i64")
 ANY = tuple(_TYPES)
 
 

@@ -13,7 +13,7 @@ from . import ops
 from .dtypes import LONG_NAMES
 from .errors import SingeError
 from .ops.calling import OPERATIONS
-from .ops.front import Array, Operation, Pair
+from .ops.front import Array, DType, Operation, Pair
 
 __all__ = list(ops.__all__)
 
@@ -22,6 +22,7 @@ _SCHEMA_TYPES: dict[Any, str] = {
     Array | None: "Tensor?",
     tuple[Array, Array]: "(Tensor, Tensor)",  # type: ignore[valid-type]
     Pair: "int[2]",
+    DType: "ScalarType?",
     int | None: "int?",
     **{each: each.__name__ for each in (int, float, bool, str)},
 }

@@ -7,7 +7,7 @@ from ml_dtypes import float8_e4m3fn
 
 import singe_ptx as sp
 from tests.harness import assert_close, random
-from tests.reference import conv, quant
+from tests.reference import conv, layers, quant
 from tests.reference.activations import activate
 
 X, Y, ROW = random((3, 4, 24), np.float32, 1), random((4, 1), np.float32, 2), random(24, np.float32, 3)
@@ -16,6 +16,7 @@ EXPERTS, CHOICES = random((3, 16, 24), np.float16, 6), np.array([[0, 2], [2, 1],
 GATES, TAPS = random((4, 2), np.float32, 7), random((6, 2, 3), np.float32, 8)
 FP8, SCALES = random((5, 256), float8_e4m3fn, 9), np.abs(random((5, 2), np.float32, 10))
 STEPS = np.random.default_rng(11).choice(np.float16([-1, -0.4, 0.1, 0.7, 2]), (16, 24))  # no code is near a tie
+DOWN = random((3, 24, 8), np.float16, 12)
 CODES = (np.arange(16 * 24).reshape(16, 24) * 37 % 256).astype(np.uint8)
 
 
@@ -77,7 +78,8 @@ CALLS = {
     "topk": ((X, 3), largest),
     "embed": ((WEIGHT, np.abs(CHOICES)), lambda table, tokens: table[tokens]),
     "matmul": ((HALF[0], WEIGHT.T), np.matmul),
-    "linear": ((HALF, WEIGHT, BIAS, "gelu"), lambda x, w, b, _: activate("gelu", x @ w.T + b)),
+    "linear": ((HALF, WEIGHT, BIAS, "gelu", True, HALF[..., :8].copy()), layers.linear),
+    "moe_layer": ((HALF[0], EXPERTS / 4, DOWN, CHOICES, GATES, "silu", X[1]), layers.moe_layer),
     "quantize_int8": ((STEPS,), lambda w: (np.rint(quant.unrounded_int8_codes(w)), quant.minmax_of(w))),
     "linear_int8": ((HALF, CODES, np.float16([-1, 1] * 3)), lambda x, codes, _: x @ (codes / 127.5 - 1).T),
     "quantize_nf4": ((WEIGHT,), nf4_codes),

@@ -43,6 +43,8 @@ def fingerprint(values: Values, names: Names) -> tuple[tuple | None, list[Any]]:
             key.append(kind)
         elif kind in _BY_VALUE:
             key += (kind, value)
+        elif kind.__name__ == "dtype":  # torch's
+            key.append(value)
         elif kind in (tuple, list) and all(type(item) is int for item in value):
             key += (kind, tuple(value))
         else:

@@ -59,6 +59,11 @@ class Traits:
         return max(tier for tier in TIERS if tier <= self.arch)
 
     @property
+    def has_tma(self) -> bool:
+        """Blackwell has it too, though it has no wgmma."""
+        return self.arch >= 90
+
+    @property
     def sm_shared_bytes(self) -> int:
         return self.shared_bytes + _RESERVED_BYTES
 

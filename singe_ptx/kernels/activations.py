@@ -11,4 +11,6 @@ ACTIVATIONS = (
     "softplus",
     "stable_exp",
     "opposite_exp",
+    "gelu_tanh",
 )
+GATES = (*ACTIVATIONS, "clamped_swiglu")  # of an expert; the last changes the other factor too

@@ -1,13 +1,12 @@
 """A matrix, or a batch of them, as the planners of products see it."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
-from ..arguments.layout import Layout
+from ..arguments.layout import ALIGNMENT, Layout
 from .plan import Pointer
 
 
-@dataclass(frozen=True)
-class Stored:
+class Stored(NamedTuple):
     """An array as it lies in memory. It starts `offset` bytes into the array parameter `name`."""
 
     name: str
@@ -22,6 +21,11 @@ class Stored:
     @property
     def dtype(self) -> str:
         return self.layout.dtype
+
+    @property
+    def index_type(self) -> str:
+        """For load_index in ptx/lib/indices.ptx, to which u32 and i32 are alike."""
+        return "i64" if self.layout.itemsize == 8 else "i32"
 
     @property
     def row_bytes(self) -> int:
@@ -43,3 +47,18 @@ class Stored:
     def has_whole_chunks(self) -> bool:
         """Whether every row also ends on one."""
         return self.has_aligned_rows and self.layout.shape[-1] * self.layout.itemsize % 16 == 0
+
+    def cut(self, *parts: slice) -> "Stored":
+        """A slice of each leading axis."""
+        layout, shape, offset = self.layout, list(self.layout.shape), 0
+        for axis, part in enumerate(parts):
+            start, stop, _ = part.indices(shape[axis])
+            shape[axis], offset = stop - start, offset + start * layout.strides[axis] * layout.itemsize
+        cut = Layout(layout.dtype, tuple(shape), layout.strides, (layout.misalignment + offset) % ALIGNMENT)
+        return Stored(self.name, cut, self.transposed, self.offset + offset)
+
+    def halved(self) -> "Stored":
+        """One slab of gates and then of the rows that they multiply, as two slabs."""
+        (_, rows, width), (_, stride, step) = self.layout.shape, self.layout.strides
+        halves = self.layout._replace(shape=(2, rows // 2, width), strides=(rows // 2 * stride, stride, step))
+        return self._replace(layout=halves)

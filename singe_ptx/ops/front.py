@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from ..arguments import scalars
 from ..arguments.layout import Layout
@@ -12,6 +12,7 @@ from ..calling.front import Arguments, Front
 from ..calling.named import MAX_PROGRAMS
 from ..calling.program import Program
 from ..devices.protocol import Device
+from ..dtypes import short_name
 from ..errors import ArgumentError
 from ..kernels.plan import Late
 from . import kinds
@@ -20,6 +21,7 @@ from .shapes import Sizes, checked_shape
 
 Array = TypeVar("Array", bound=Any)
 Pair = int | tuple[int, int]
+DType = Annotated[Any, "a dtype of NumPy, ml_dtypes or torch"]  # a function sees its short name
 
 _integer = partial(scalars.integer, low=-(2**63), high=2**63 - 1, type_name="an int")
 
@@ -40,6 +42,7 @@ _SETTINGS: dict[Any, Callable[[Any], Any]] = {
     int: _integer,
     int | None: _integer,
     Pair: _pair,
+    DType: short_name,
     bool: scalars.flag,
     str: _text,
 }

@@ -5,8 +5,8 @@ from typing import Any
 
 from ..kernels.arithmetic import cdiv
 from .calling import operation
-from .front import Array
-from .recipe import as_rows, dense, empty, matrices, nf4_levels, run, typed, zeros
+from .front import Array, DType
+from .recipe import as_rows, dense, empty, matrices, nf4_levels, rows_of, run, typed, zeros
 
 _FP8_GROUP = 128
 _MOE_BLOCK = 16
@@ -26,10 +26,27 @@ def _linear(kind: str, x: Array, weights: tuple[Any, ...], bias: Any, activation
     return out
 
 
-@operation(x="..., K", weight="N, K", bias="N")
-def linear(x: Array, weight: Array, bias: Array | None = None, activation: str = "none") -> Array:
-    """activation(x @ weight.T + bias) in the dtype of x, for a 16-bit weight."""
-    return _linear("fp16", x, (weight,), bias, activation)
+@operation(x="..., K", weight="N, K", bias="N", residual="..., M")
+def linear(
+    x: Array,
+    weight: Array,
+    bias: Array | None = None,
+    activation: str = "none",
+    gated: bool = False,
+    residual: Array | None = None,
+    out_dtype: DType = None,
+) -> Array:
+    """activation(x @ weight.T + bias) + residual, by default in the dtype of x.
+
+    If `gated`, the weight is the gates' rows and then as many more, and the result is activation(gates) * the others.
+    """
+    out = empty(x, (*x.shape[:-1], weight.shape[0] // (1 + gated)), out_dtype)
+    if weight.dtype != x.dtype and not (gated or residual):
+        run("matmul_mat_fp16", dense(weight), as_rows(x), as_rows(out), activation, bias=dense(bias))
+    else:
+        epilogue = {"bias": dense(bias), "act": activation, "gated": gated, "residual": as_rows(residual)}
+        run("linear", as_rows(x), matrices(weight), as_rows(out), **epilogue)
+    return out
 
 
 @operation(weight="...")
@@ -103,4 +120,37 @@ def moe_linear(x: Array, weights: Array, experts: Array, gates: Array | None = N
     out, routed = zeros(x, (tokens, choices, outputs)), empty(x, (0,), "f32") if gates is None else dense(gates)
     arrays = as_rows(out), as_rows(x), dense(weights), routed, *tables[:3]
     run(name, *arrays, block_size=_MOE_BLOCK, mul_routed_weight=int(gates is not None))
+    return out
+
+
+@operation(
+    x="..., K",
+    down="E, K, I",
+    gate_up="E, 2*I, K",
+    ids="..., choices",
+    weights="..., choices",
+    residual="..., K",
+    gate_up_bias="E, 2*I",
+    down_bias="E, K",
+)
+def moe_layer(
+    x: Array,
+    gate_up: Array,
+    down: Array,
+    ids: Array,
+    weights: Array,
+    activation: str = "silu",
+    residual: Array | None = None,
+    gate_up_bias: Array | None = None,
+    down_bias: Array | None = None,
+    out_dtype: DType = None,
+) -> Array:
+    """residual + the sum over c of weights[..., c] * down[e] @ gated(gate_up[e] @ x), with e = ids[..., c].
+
+    `weights` are f32. An id outside the experts adds nothing.
+    """
+    out = empty(x, x.shape, out_dtype)
+    arrays = as_rows(x), rows_of(gate_up), rows_of(down), as_rows(ids), as_rows(weights), as_rows(out)
+    biases = {"gate_up_bias": rows_of(gate_up_bias), "down_bias": rows_of(down_bias)}
+    run("moe_layer", *arrays, act=activation, residual=as_rows(residual), **biases)
     return out

@@ -143,6 +143,11 @@ def as_rows(view: Any) -> Any:
     return view.reshape(prod(leading), width)
 
 
+def rows_of(view: Any) -> Any:
+    """The array itself if its last axis is contiguous, else a row-major copy."""
+    return view if view is None or not view.recipe.device or view.layout.has_compact_rows else dense(view)
+
+
 def matrices(view: Any) -> Any:
     """The array itself if its rows or its columns are contiguous, else a row-major copy."""
     return view if not view.recipe.device or 1 in view.layout.strides[-2:] else dense(view)

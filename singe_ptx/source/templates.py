@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 from jinja2.ext import Extension
@@ -57,6 +57,22 @@ def _layout(**regions: int | tuple[int, int]) -> SimpleNamespace:
     return SimpleNamespace(**offsets, bytes=end)
 
 
+class _Epilogue(NamedTuple):
+    """As ptx/lib/epilogue.ptx describes it."""
+
+    arch: int
+    out: str
+    act: str = "none"
+    gated: int = 0
+    bias: str = "none"
+    residual: str = "none"
+    scale: str = "none"
+
+    @property
+    def sum(self) -> str:
+        return "f64" if self.out == "f64" else "f32"
+
+
 class _Unmet(Exception):
     pass
 
@@ -91,7 +107,7 @@ def _environment() -> jinja2.Environment:
         extensions=[_TagLines],
     )
     environment.globals.update(registers=_registers, register_list=_register_list, when=_when, min=min, max=max)
-    environment.globals.update(layout=_layout, require=_require)
+    environment.globals.update(layout=_layout, require=_require, Epilogue=_Epilogue)
     return environment
 
 

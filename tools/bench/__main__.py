@@ -3,7 +3,12 @@
 import argparse
 import importlib.util
 import json
+import multiprocessing
 import sys
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
+from fnmatch import fnmatch
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,14 +23,28 @@ def _chosen(table: str, patterns: list[str]) -> list[tuple[str, Any]]:
     return [(family, each) for family, each in by_family(table) if _matches(patterns, family, each.name)]
 
 
-def _rows(table: str, patterns: list[str]) -> list[Row]:
+def _warm_share(patterns: list[str], sweeps: bool, share: int, shares: int) -> None:
+    from .timing import warm
+
+    chosen = _chosen("WORKLOADS", patterns) + (_chosen("SWEEP", patterns) if sweeps else [])
+    for _, workload in chosen[share::shares]:
+        with suppress(Exception):  # the timed run reports it
+            warm(workload)
+
+
+def _warm(patterns: list[str], sweeps: bool, jobs: int) -> None:
+    with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
+        list(pool.map(partial(_warm_share, patterns, sweeps, shares=jobs), range(jobs)))
+
+
+def _rows(table: str, patterns: list[str], rounds: int) -> list[Row]:
     from .timing import measure
 
     chosen, rows = _chosen(table, patterns), []
     for number, (family, workload) in enumerate(chosen, 1):
         row: Row = {"family": family, **{key: value for key, value in vars(workload).items() if key != "make"}}
         try:
-            row |= measure(workload)._asdict()
+            row |= measure(workload, rounds)._asdict()
             outcome = (
                 f"{row['seconds'] * 1e6:.1f} us to {row['peer_seconds'] * 1e6:.1f}: {score_text(row, row['score'])}"
             )
@@ -39,7 +58,9 @@ def _rows(table: str, patterns: list[str]) -> list[Row]:
 def _matches(patterns: list[str], family: str, name: str) -> bool:
     from .workloads import FAMILIES
 
-    return not patterns or any(pattern == family if pattern in FAMILIES else pattern in name for pattern in patterns)
+    return not patterns or any(
+        pattern == family if pattern in FAMILIES else fnmatch(name, f"*{pattern}*") for pattern in patterns
+    )
 
 
 def _profile(patterns: list[str], sweeps: bool) -> int:
@@ -54,10 +75,16 @@ def _profile(patterns: list[str], sweeps: bool) -> int:
 
 def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m tools.bench", description=__doc__)
-    parser.add_argument("patterns", nargs="*", help="families (such as gemm, or host) or parts of workloads' names")
+    parser.add_argument(
+        "patterns",
+        nargs="*",
+        help="families (such as gemm, or host) or parts of workloads' names, with * as a wildcard",
+    )
     parser.add_argument("--sweep", action="store_true", help="also time each family's seeded random shapes")
     parser.add_argument("--json", type=Path, default=Path("bench.json"), help="where to write (default: bench.json)")
     parser.add_argument("--profile", action="store_true", help="time nothing, and run each side once for a profiler")
+    parser.add_argument("--rounds", type=int, default=61, help="turns that each side takes (default: 61)")
+    parser.add_argument("--jobs", type=int, default=0, help="processes that first compile every side, in parallel")
     options = parser.parse_args(arguments)
     if not importlib.util.find_spec("torch") or not importlib.import_module("torch").cuda.is_available():
         parser.error("this needs an NVIDIA GPU, and PyTorch built for CUDA as the peer")
@@ -68,13 +95,15 @@ def main(arguments: list[str] | None = None) -> int:
 
     from .host import host_costs
 
+    if options.jobs:
+        _warm(options.patterns, options.sweep, options.jobs)
     results: dict[str, Any] = {
         "card": sp.get_device("cuda").name,
         "driver": f"CUDA {'.'.join(map(str, driver.version()))}",
         "torch": sys.modules["torch"].__version__,
         "host": host_costs() if not options.patterns or "host" in options.patterns else {},
-        "workloads": _rows("WORKLOADS", options.patterns),
-        "sweep": _rows("SWEEP", options.patterns) if options.sweep else [],
+        "workloads": _rows("WORKLOADS", options.patterns, options.rounds),
+        "sweep": _rows("SWEEP", options.patterns, options.rounds) if options.sweep else [],
     }
     if not (results["host"] or results["workloads"] or results["sweep"]):
         parser.error("no workload has such a name")

@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ import torch
 from .workload import Case, Workload
 
 ROUNDS = 61  # half a second, in which the clock settles under the card's power limit
+_HEAT_ROUNDS = 5
 _REPLAY_SECONDS = 2e-3  # a graph repeats its calls until it takes about this long
 _MAX_CALLS = 256
 _CACHE_MULTIPLE = 4  # with less, eviction hints could keep a useful part of the inputs in the L2
@@ -21,37 +23,57 @@ class Result(NamedTuple):
     seconds: float
     peer_seconds: float
     score: float
+    peer: str
 
 
-def _checked(workload: Workload) -> Case:
+def _checked(workload: Workload) -> tuple[Case, list[str]]:
+    """A first case, and the names of the rivals that are installed."""
     torch.manual_seed(0)
+    torch.set_grad_enabled(False)
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
     torch.backends.cudnn.benchmark = True
-    case = workload.make()
+    case, installed = workload.make(), []
+    for name, rival in case.rivals.items():
+        with suppress(ImportError):
+            _run_ours(case)
+            case.check(rival())
+            installed.append(name)
     _run_ours(case)
     case.check(case.peer())
-    return case
+    return case, installed
+
+
+def warm(workload: Workload) -> None:
+    """Fills the compilers' caches on disk."""
+    _checked(workload)
 
 
 def show_to_profiler(workload: Workload) -> None:
     """Runs each side once while profiling is on, and nothing else."""
-    case = _checked(workload)
+    case, _ = _checked(workload)
     with torch.cuda.profiler.profile():
         _run_ours(case)
         case.peer()
         torch.cuda.synchronize()
 
 
-def measure(workload: Workload) -> Result:
-    first = _checked(workload)
+def measure(workload: Workload, rounds: int = ROUNDS) -> Result:
+    first, rivals = _checked(workload)
     cache_bytes = torch.cuda.get_device_properties().L2_cache_size
     cases = [
         first,
         *(workload.make() for _ in range(min(_CACHE_MULTIPLE * cache_bytes // first.nbytes, _MAX_CALLS - 1))),
     ]
-    seconds, peer_seconds = take_turns([partial(_run_ours, case) for case in cases], [case.peer for case in cases])
+    peers = {workload.peer: [case.peer for case in cases]} | {
+        name: [case.rivals[name] for case in cases] for name in rivals
+    }
+    # Sides that take turns share a clock, so the fastest peer is found first, and then raced alone.
+    name = workload.peer
+    if rivals:
+        _, name = min(zip(take_turns(*peers.values(), rounds=_HEAT_ROUNDS), peers, strict=True))
+    seconds, peer_seconds = take_turns([partial(_run_ours, case) for case in cases], peers[name], rounds=rounds)
     score = first.nbytes / seconds / copy_bytes_per_second() if workload.against_copy else peer_seconds / seconds
-    return Result(seconds, peer_seconds, score)
+    return Result(seconds, peer_seconds, score, name.partition(" #")[0])
 
 
 @cache
@@ -61,15 +83,15 @@ def copy_bytes_per_second() -> float:
     return 2 * source.nbytes / take_turns([partial(torch.mul, source, 1, out=copy)])[0]
 
 
-def take_turns(*sides: Calls) -> list[float]:
+def take_turns(*sides: Calls, rounds: int = ROUNDS) -> list[float]:
     """For each side, the median seconds of one of its calls."""
     graphs = []
     for calls in sides:
         graph = _captured(calls)
         repeats = min(int(_REPLAY_SECONDS / _seconds(graph)), _MAX_CALLS // len(calls))
         graphs.append((_captured([*calls] * repeats), len(calls) * repeats) if repeats > 1 else (graph, len(calls)))
-    rounds = [[_seconds(graph) / count for graph, count in graphs] for _ in range(ROUNDS)]
-    return [statistics.median(times) for times in zip(*rounds, strict=True)]
+    seen = [[_seconds(graph) / count for graph, count in graphs] for _ in range(rounds)]
+    return [statistics.median(times) for times in zip(*seen, strict=True)]
 
 
 def _run_ours(case: Case) -> None:

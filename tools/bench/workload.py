@@ -1,7 +1,8 @@
 """What a benchmark row is made of."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, Protocol
 
 import torch
@@ -15,13 +16,28 @@ class Runnable(Protocol):
 
 
 @dataclass
+class Function:
+    """A call of `ops`, which runs on torch's current stream. Its last result is kept."""
+
+    call: Callable[[], Any]
+    result: Any = None
+
+    def run(self, stream: Any = None) -> None:
+        self.result = self.call()
+
+
+@dataclass
 class Case:
-    """One set of inputs. `check` is given the peer's result, after each side has run once."""
+    """One set of inputs. `check` is given the peer's result, after each side has run once.
+
+    `rivals` are further peers by name, and the fastest of all is the row's. One that is not installed is left out.
+    """
 
     ours: Sequence[Runnable]
     peer: Callable[[], Any]
     check: Callable[[Any], None]
     nbytes: int  # each of our inputs read once, and each output written once
+    rivals: Mapping[str, Callable[[], Any]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -34,6 +50,18 @@ class Workload:
     floor: float | None = None
     target: float | None = None
     against_copy: bool = False
+
+
+@cache
+def compiled(function: Callable[..., Any]) -> Any:
+    torch._dynamo.config.recompile_limit = 64
+    return torch.compile(function, dynamic=False, fullgraph=True)
+
+
+def beside(ours: Callable[[], Any], peer: Callable[[], Any], nbytes: int, tolerance: float, **rivals: Any) -> Case:
+    """For a function of `ops` whose result is the peer's."""
+    function = Function(ours)
+    return Case([function], peer, lambda theirs: assert_close(function.result, theirs, tolerance), nbytes, rivals)
 
 
 def randn(*shape: int, dtype: Any, scale: float = 1.0) -> Any:

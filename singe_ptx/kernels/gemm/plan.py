@@ -1,7 +1,6 @@
 """Chooses the kernels for a dense product."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 from ...arguments.layout import Layout
@@ -10,12 +9,14 @@ from ...dtypes import ITEMSIZE
 from ..arithmetic import cdiv
 from ..plan import SPARE_SCRATCH_BYTES, Plan, Step
 from ..stored import Stored
+from ..tiles import machine
+from ..tiles.epilogue import Epilogue
+from ..tiles.repack import repack, repacked_bytes
+from ..tiles.tma import is_within_tma_limits
 from . import steps, tiling
 from .planes import planes_bytes, split_into_planes
 from .problem import Product
-from .repack import repack, repacked_bytes
 from .tiling import Tile, Tiling, choose_tiling, partial_bytes, partial_pitch
-from .tma import is_within_tma_limits
 
 # By the size of an element. Fewer would leave too few loads in flight, but wide types have a slower alternative.
 _MATVEC_COLUMNS_PER_SM = {2: 16, 4: 4, 8: 4}
@@ -29,15 +30,21 @@ StepMaker = Callable[[Product, Tiling, Traits], Step]
 
 
 def plan_product(product: Product, traits: Traits) -> Plan:
-    plan, dtype = Plan(), product.lhs.dtype
+    if product.out.layout.size and product.reduction:
+        if _is_matvec(product, traits):
+            return Plan([steps.matvec_step(product, traits)])
+        if _has_few_rows(product, traits):
+            return Plan([steps.few_rows_step(product, traits)])
+    return plan_tiles(Plan(), product, traits)
+
+
+def plan_tiles(plan: Plan, product: Product, traits: Traits) -> Plan:
+    """Adds a product on the tiled kernels, which take every epilogue."""
+    dtype = product.lhs.dtype
     if not product.out.layout.size:
         return plan
     if not product.reduction:
         _plan_fma(plan, product, traits, "the reduction is empty")
-    elif _is_matvec(product, traits):
-        plan.steps.append(steps.matvec_step(product, traits))
-    elif _has_few_rows(product, traits):
-        plan.steps.append(steps.few_rows_step(product, traits))
     elif dtype == "f32":
         _plan_f32(plan, product, traits)
     elif not traits.has_mma(dtype):
@@ -79,7 +86,7 @@ def _has_few_rows(product: Product, traits: Traits) -> bool:
 
 def _plan_16_bit(plan: Plan, product: Product, traits: Traits) -> None:
     operands = {"lhs": product.lhs, "rhs": product.rhs}
-    has_tma = traits.has_wgmma and all(map(is_within_tma_limits, operands.values()))
+    has_tma = traits.has_tma and traits.has_wgmma and all(map(is_within_tma_limits, operands.values()))
     misaligned = {
         name: matrix
         for name, matrix in operands.items()
@@ -92,7 +99,7 @@ def _plan_16_bit(plan: Plan, product: Product, traits: Traits) -> None:
         _plan_fma(plan, product, traits, "aligned copies of the operands would take too much scratch memory")
         return
     operands |= {name: repack(plan, matrix, traits) for name, matrix in misaligned.items()}
-    aligned = replace(product, lhs=operands["lhs"], rhs=operands["rhs"])
+    aligned = product._replace(lhs=operands["lhs"], rhs=operands["rhs"])
     for span, chosen in parts.items():
         _multiply(plan, aligned.with_columns(*span), chosen, traits, steps.wgmma_step if has_tma else steps.mma_step)
 
@@ -148,7 +155,7 @@ def _plan_f32(plan: Plan, product: Product, traits: Traits) -> None:
 
 def _planes_pay(product: Product, on_planes: Tiling, traits: Traits) -> bool:
     # Two launches that read f32 and write the planes, and the launch that stands by.
-    cutting = 4 * tiling.LAUNCH_NANOSECONDS + tiling.streaming_nanoseconds(planes_bytes(product) * 5 / 3, traits)
+    cutting = 4 * machine.LAUNCH_NANOSECONDS + machine.streaming_nanoseconds(planes_bytes(product) * 5 / 3, traits)
     direct = choose_tiling(product, tiling.FMA_TILES, traits)
     return cutting + tiling.nanoseconds(product, on_planes, traits) < tiling.nanoseconds(product, direct, traits)
 
@@ -173,5 +180,5 @@ def _multiply(plan: Plan, product: Product, chosen: Tiling, traits: Traits, *mak
     scratch = plan.reserve(partial_bytes(product, chosen.splits))
     layout = Layout.compact(dtype, product.batches * chosen.splits, product.rows, pitch)
     sums = Stored(scratch.name, layout, offset=scratch.offset)
-    plan.steps += [make(replace(product, out=sums, is_scaled=False), chosen, traits) for make in makers]
+    plan.steps += [make(product._replace(epilogue=Epilogue(sums)), chosen, traits) for make in makers]
     plan.steps.append(steps.sum_step(product, sums, chosen.splits, traits))

@@ -1,6 +1,5 @@
 """f32 operands as three planes of bf16, so that Hopper's tensor cores can multiply them at f32 accuracy."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 from ...arguments.layout import Layout
@@ -67,5 +66,5 @@ def split_into_planes(plan: Plan, product: Product, traits: Traits) -> tuple[Sto
         flags = flags._replace(words=flags.words + blocks)
         strides = (plane.size, batch_stride if batches > 1 else 0, row_stride, 1)
         layout = Layout("bf16", (PLANES, *matrix.layout.shape), strides)
-        operands.append(replace(matrix, name=planes.name, layout=layout, offset=planes.offset))
+        operands.append(matrix._replace(name=planes.name, layout=layout, offset=planes.offset))
     return operands[0], operands[1], flags

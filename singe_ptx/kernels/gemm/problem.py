@@ -1,25 +1,29 @@
 """What a call of a dense matrix kernel asks for."""
 
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from ...arguments.layout import Layout
 from ..arithmetic import cdiv
 from ..call import Call
 from ..stored import Stored
+from ..tiles.epilogue import Epilogue
 from .inference import Inferred, Listed, infer
 
 _MAX_COUNT = 2**31 - 1
 
 
-@dataclass(frozen=True)
-class Product:
-    """out = lhs @ rhs for each batch. Each array has three axes, in the order in which they are stored."""
+class Product(NamedTuple):
+    """epilogue(lhs @ rhs) for each batch. Each array has three axes, in the order in which they are stored."""
 
-    out: Stored
+    epilogue: Epilogue
     lhs: Stored
     rhs: Stored
-    is_scaled: bool = False  # by the parameters alpha and beta
     is_masked: bool = False  # by the array masked_rows
+    is_interleaved: bool = False  # for gating: there is one batch, and the columns come from two slabs of rhs in turn
+
+    @property
+    def out(self) -> Stored:
+        return self.epilogue.out
 
     @property
     def batches(self) -> int:
@@ -31,7 +35,7 @@ class Product:
 
     @property
     def columns(self) -> int:
-        return self.rhs.layout.shape[2 - self.rhs_k_major]
+        return self.rhs.layout.shape[2 - self.rhs_k_major] << self.is_interleaved
 
     @property
     def reduction(self) -> int:
@@ -53,16 +57,9 @@ class Product:
 
     def with_columns(self, start: int, stop: int) -> "Product":
         """`start` is a multiple of 16, so that it keeps each array's alignment."""
-        return replace(
-            self, out=_sliced(self.out, 2, start, stop), rhs=_sliced(self.rhs, 2 - self.rhs_k_major, start, stop)
-        )
-
-
-def _sliced(matrix: Stored, axis: int, start: int, stop: int) -> Stored:
-    layout = matrix.layout
-    shape = (*layout.shape[:axis], stop - start, *layout.shape[axis + 1 :])
-    offset = matrix.offset + start * layout.strides[axis] * layout.itemsize
-    return replace(matrix, layout=layout._replace(shape=shape), offset=offset)
+        every, columns = slice(None), slice(start >> self.is_interleaved, stop >> self.is_interleaved)
+        rhs = self.rhs.cut(every, columns) if self.rhs_k_major else self.rhs.cut(every, every, columns)
+        return self._replace(epilogue=self.epilogue.cut(every, every, columns), rhs=rhs)
 
 
 _PLAIN = [
@@ -79,7 +76,9 @@ _BATCHED = [
 def describe_plain(call: Call, is_scaled: bool = False) -> Product:
     inferred = infer(call, _PLAIN, output_sizes=_PLAIN[0].sizes)
     call.redundant("output_len", inferred.sizes["rows"] * inferred.sizes["columns"], "rows * columns")
-    return replace(_product(call, inferred), is_scaled=is_scaled)
+    product = _product(call, inferred)
+    scaled = Epilogue(product.out, residual=product.out, scale="values")
+    return product._replace(epilogue=scaled) if is_scaled else product
 
 
 def describe_batched(call: Call) -> Product:
@@ -89,7 +88,7 @@ def describe_batched(call: Call) -> Product:
         return product
     call.array("masked_rows")
     call.dense("masked_rows", batches if product.out.layout.size else 0)
-    return replace(product, is_masked=True)
+    return product._replace(is_masked=True)
 
 
 def describe_compact(call: Call, is_batched: bool, transposed: tuple[str, ...]) -> Product:
@@ -102,7 +101,7 @@ def describe_compact(call: Call, is_batched: bool, transposed: tuple[str, ...]) 
             call.refuse(name, f"a compact array of shape [{', '.join(stored_sizes)}]", got)
         listed.append(Listed(name, stored_sizes, strides))
     settled, arrays = infer(call, listed)
-    arrays |= {name: replace(arrays[name], transposed=True) for name in transposed}
+    arrays |= {name: arrays[name]._replace(transposed=True) for name in transposed}
     return _product(call, Inferred(settled, arrays))
 
 
@@ -119,7 +118,7 @@ def describe_matvec(call: Call, reduction: int) -> Product:
             call.refuse(name, f"shape [{length}] or [1, {length}]", list(layout.shape))
         call.reach(name, (length if columns else 0,), (1,))
         arrays[name] = Stored(name, Layout(layout.dtype, (1, length), (length, 1), layout.misalignment))
-    arrays["rhs"] = replace(arrays["rhs"], transposed=True)
+    arrays["rhs"] = arrays["rhs"]._replace(transposed=True)
     return _product(call, Inferred(sizes, arrays))
 
 
@@ -146,7 +145,7 @@ def _batches_in_output_len(call: Call) -> int:
 
 def _product(call: Call, inferred: Inferred) -> Product:
     out, lhs, rhs = (_as_batch(inferred.arrays[name]) for name in ("out", "lhs", "rhs"))
-    product = Product(out, lhs, rhs)
+    product = Product(Epilogue(out), lhs, rhs)
     tiles = product.batches * cdiv(product.rows, 16) * cdiv(product.columns, 16)
     if tiles and max(tiles, *inferred.sizes.values()) > _MAX_COUNT:
         call.refuse("out", "sizes below 2**31, and fewer than 2**31 tiles of 16 x 16", inferred.sizes)
@@ -158,4 +157,4 @@ def _as_batch(matrix: Stored) -> Stored:
     layout = matrix.layout
     shape, strides = (1, *layout.shape)[-3:], (0, *layout.strides)[-3:]
     used = (stride if length > 1 and layout.size else 0 for length, stride in zip(shape[:2], strides, strict=False))
-    return replace(matrix, layout=layout._replace(shape=shape, strides=(*used, 1)))
+    return matrix._replace(layout=layout._replace(shape=shape, strides=(*used, 1)))

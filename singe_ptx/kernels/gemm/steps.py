@@ -2,39 +2,24 @@
 
 from ...devices.traits import Traits
 from ..arithmetic import cdiv, divisor
-from ..plan import Argument, Late, Pointer, Step, Variant
+from ..plan import Argument, Pointer, Step, Variant
 from ..stored import Stored
+from ..tiles.epilogue import array_arguments
+from ..tiles.tma import interleaved_map, is_within_tma_limits, tensor_map
 from .planes import PLANES, Flags
 from .problem import Product
 from .tiling import Tiling
-from .tma import is_within_tma_limits, tensor_map
 
-_STAGING_BYTES = 4096  # for each 16 rows of a tile; as in ptx/gemm/parts/staging.ptx
-_BARRIER_BYTES = 16
 _BAND_ROWS = 2048
-_MAX_STAGES = 10
-_PIPELINE_DEPTH = 16  # of the reduction, in a stage of f32 or f64
-_MATVEC_WARPS = 4
 FEW_ROWS = 16  # and the columns that a block of that kernel makes
 
 
-def _array(role: str, matrix: Stored) -> dict[str, Argument]:
-    return {role: matrix.pointer, f"{role}_slab_stride": matrix.batch_bytes, f"{role}_row_stride": matrix.row_bytes}
-
-
-def _factors(product: Product) -> dict[str, Argument]:
-    return {"alpha": Late("alpha"), "beta": Late("beta")} if product.is_scaled else {"alpha": 1.0, "beta": 0.0}
-
-
-def _output(product: Product) -> dict[str, Argument]:
-    return {**_array("out", product.out), **(_factors(product) if product.out.layout.itemsize > 2 else {})}
-
-
 def _operands(product: Product) -> dict[str, Argument]:
-    return {**_array("lhs", product.lhs), **_array("rhs", product.rhs), **_output(product)}
+    return array_arguments("lhs", product.lhs) | array_arguments("rhs", product.rhs) | product.epilogue.arguments()
 
 
 def _extent(product: Product) -> dict[str, Argument]:
+    """It follows the epilogue's arguments, since rows of partial sums are padded past the product's columns."""
     return {
         "masked_rows": Pointer("masked_rows") if product.is_masked else 0,
         "rows": product.rows,
@@ -60,9 +45,15 @@ def _work(product: Product, tiling: Tiling) -> dict[str, Argument]:
     }
 
 
-def _shape(product: Product, tiling: Tiling) -> dict[str, int]:
-    majors = {"LHS_K_MAJOR": product.lhs_k_major, "RHS_K_MAJOR": product.rhs_k_major}
-    return {**majors, "TILE_M": tiling.tile.rows, "TILE_N": tiling.tile.columns}
+def _constants(product: Product, tiling: Tiling) -> dict[str, object]:
+    return {
+        **product.epilogue.constants(),
+        "LHS_K_MAJOR": product.lhs_k_major,
+        "RHS_K_MAJOR": product.rhs_k_major,
+        "INTERLEAVED": int(product.is_interleaved),
+        "TILE_M": tiling.tile.rows,
+        "TILE_N": tiling.tile.columns,
+    }
 
 
 def _why(reason: str, product: Product, tiling: Tiling) -> str:
@@ -74,50 +65,44 @@ def _why(reason: str, product: Product, tiling: Tiling) -> str:
 def wgmma_step(
     product: Product, tiling: Tiling, traits: Traits, planes: tuple[Stored, Stored, Flags] | None = None
 ) -> Step:
-    tile, out, store = tiling.tile, product.out, _wgmma_store(product)
+    tile, epilogue, store = tiling.tile, product.epilogue, _wgmma_store(product)
     lhs, rhs = planes[:2] if planes else (product.lhs, product.rhs)
-    arguments = {**_work(product, tiling), "pieces": tiling.pieces(product)}
     # TMA is slow to fill whole rows with zeros, so a K-major box is no higher than its matrix.
     height = min(tile.rows, product.rows) if product.lhs_k_major else tile.rows
     width = min(tile.columns, product.columns) if product.rhs_k_major and tile.cluster == 1 else tile.columns
-    arguments["lhs_map"] = tensor_map(lhs, (64, height if product.lhs_k_major else 64))
-    arguments["rhs_map"] = tensor_map(rhs, (64, (width if product.rhs_k_major else 64) // tile.cluster))
-    arguments["loaded_bytes"] = (PLANES if planes else 1) * 128 * (height + width)
-    arguments |= {"out_map": tensor_map(out, (32, 16))} if store == "tma" else _output(product)
+    rhs_box, chunk = (64, (width if product.rhs_k_major else 64) // tile.cluster), 32 >> epilogue.gated
+    out_map = tensor_map(product.out, (chunk, 16), chunk * product.out.layout.itemsize) if store == "tma" else None
+    arguments = {
+        **epilogue.arguments(out_map),
+        **_work(product, tiling),
+        "lhs_map": tensor_map(lhs, (64, height if product.lhs_k_major else 64)),
+        "rhs_map": interleaved_map(rhs, rhs_box) if product.is_interleaved else tensor_map(rhs, rhs_box),
+        "loaded_bytes": (PLANES if planes else 1) * 128 * (height + width),
+        "pieces": tiling.pieces(product),
+    }
     if planes:
         arguments |= {"flags": planes[2].pointer, "flag_count": planes[2].words}
-    consumers, plane_count = cdiv(tile.rows, 64), PLANES if planes else 1
-    stage_bytes = plane_count * 128 * (tile.rows + tile.columns) + _BARRIER_BYTES
-    staging_bytes = tile.rows // 16 * _STAGING_BYTES
-    stages = min(_MAX_STAGES, (traits.shared_bytes_each(tile.blocks) - staging_bytes) // stage_bytes)
     variant = Variant.of(
         "gemm/dense_wgmma.ptx",
         traits,
         T=lhs.dtype,
-        OUT=out.dtype,
-        PLANES=plane_count,
-        **_shape(product, tiling),
+        PLANES=PLANES if planes else 1,
+        **_constants(product, tiling),
         CLUSTER=tile.cluster,
-        STAGES=stages,
         STORE=store,
         BLOCKS=tile.blocks,
+        ROOM=traits.shared_bytes_each(tile.blocks),
     )
-    return Step(
-        variant,
-        grid=tile.cluster * min(max(1, traits.sm_count // tile.cluster), tiling.pieces(product)),
-        block=128 + 128 * consumers,
-        shared_bytes=stages * stage_bytes + (0 if store == "direct" else staging_bytes),
-        arguments=arguments,
-        why=_why("Hopper has wgmma and TMA", product, tiling),
-    )
+    grid = tile.cluster * min(max(1, traits.sm_count // tile.cluster), tiling.pieces(product))
+    return Step.of(variant, grid, arguments, _why("Hopper has wgmma and TMA", product, tiling))
 
 
 def _wgmma_store(product: Product) -> str:
-    out = product.out
-    if not out.has_whole_chunks:
-        return "elements"
-    is_plain = out.dtype == "f32" and not (product.is_scaled or product.is_masked)
-    return "tma" if is_plain and is_within_tma_limits(out) else "direct"
+    out, residual = product.out, product.epilogue.residual
+    is_aligned = out.has_aligned_rows and (not residual or residual.has_aligned_rows)
+    if is_aligned and out.has_whole_chunks and is_within_tma_limits(out) and not product.is_masked:
+        return "tma"
+    return "runs" if is_aligned or product.epilogue.gated else "elements"
 
 
 def _pipelined_step(
@@ -125,122 +110,70 @@ def _pipelined_step(
     product: Product,
     tiling: Tiling,
     traits: Traits,
-    *,
-    threads_per_part: int,
-    stage_bytes: int,
     why: str,
     extra: dict[str, Argument] | None = None,
     **constants: object,
 ) -> Step:
     """Of a kernel built on ptx/gemm/parts/pipeline.ptx."""
-    tile, (part_rows, part_columns) = tiling.tile, tiling.tile.part
-    stages = min(3 if stage_bytes > 20_000 else 4, traits.shared_bytes // stage_bytes)
-    stages = stages if traits.arch >= 80 else 2
-    shape = {**_shape(product, tiling), "PART_M": part_rows, "PART_N": part_columns, "STAGES": stages}
-    return Step(
-        Variant.of(file, traits, **constants, **shape),
-        grid=tiling.pieces(product),
-        block=threads_per_part * (tile.rows // part_rows) * (tile.columns // part_columns),
-        shared_bytes=stages * stage_bytes,
-        spreads=True,
-        arguments={**_operands(product), **_work(product, tiling), **(extra or {})},
-        why=_why(why, product, tiling),
-    )
+    part_rows, part_columns = tiling.tile.part
+    constants |= _constants(product, tiling) | {"PART_M": part_rows, "PART_N": part_columns}
+    variant = Variant.of(file, traits, **constants, ROOM=traits.shared_bytes)
+    arguments = {**_operands(product), **_work(product, tiling), **(extra or {})}
+    return Step.of(variant, tiling.pieces(product), arguments, _why(why, product, tiling), spreads=True)
 
 
 def mma_step(product: Product, tiling: Tiling, traits: Traits) -> Step:
-    return _pipelined_step(
-        "gemm/dense_mma.ptx",
-        product,
-        tiling,
-        traits,
-        threads_per_part=32,
-        stage_bytes=128 * (tiling.tile.rows + tiling.tile.columns),
-        why=f"sm_{traits.arch} has mma.sync for {product.lhs.dtype}",
-        T=product.lhs.dtype,
-        OUT=product.out.dtype,
-    )
+    why = f"sm_{traits.arch} has mma.sync for {product.lhs.dtype}"
+    return _pipelined_step("gemm/dense_mma.ptx", product, tiling, traits, why, T=product.lhs.dtype)
 
 
 def mma_f64_step(product: Product, tiling: Tiling, traits: Traits) -> Step:
-    return _pipelined_step(
-        "gemm/dense_mma_f64.ptx",
-        product,
-        tiling,
-        traits,
-        threads_per_part=32,
-        stage_bytes=(_PIPELINE_DEPTH + 4) * 8 * (tiling.tile.rows + tiling.tile.columns),
-        why=f"sm_{traits.arch} has mma.sync for f64",
-        UNIT=2 if product.lhs.has_whole_chunks and product.rhs.has_whole_chunks else 1,
-    )
+    why = f"sm_{traits.arch} has mma.sync for f64"
+    unit = 2 if product.lhs.has_whole_chunks and product.rhs.has_whole_chunks else 1
+    return _pipelined_step("gemm/dense_mma_f64.ptx", product, tiling, traits, why, UNIT=unit)
 
 
 def fma_step(product: Product, tiling: Tiling, traits: Traits, why: str, flags: Flags | None = None) -> Step:
+    extra: dict[str, Argument] = {"flags": flags.pointer if flags else 0, "flag_count": flags.words if flags else 0}
+    unit = 4 if product.rhs.dtype == "f32" and not product.rhs_k_major and product.rhs.has_whole_chunks else 1
     return _pipelined_step(
-        "gemm/dense_fma.ptx",
-        product,
-        tiling,
-        traits,
-        threads_per_part=1,
-        stage_bytes=_PIPELINE_DEPTH
-        * max(product.lhs.layout.itemsize, 4)
-        * (tiling.tile.rows + tiling.tile.columns + 8),
-        why=why,
-        extra={"flags": flags.pointer if flags else 0, "flag_count": flags.words if flags else 0},
-        T=product.lhs.dtype,
-        OUT=product.out.dtype,
-        RHS_UNIT=4 if product.rhs.dtype == "f32" and not product.rhs_k_major and product.rhs.has_whole_chunks else 1,
+        "gemm/dense_fma.ptx", product, tiling, traits, why, extra, T=product.lhs.dtype, RHS_UNIT=unit
     )
 
 
 def sum_step(product: Product, partial: Stored, splits: int, traits: Traits) -> Step:
-    runs = partial.row_bytes // 16
-    return Step(
-        Variant.of("gemm/sum_splits.ptx", traits, OUT=product.out.dtype),
-        grid=cdiv(product.batches * product.rows * runs, 256),
-        block=256,
-        arguments={
-            **_array("partial", partial),
-            **_output(product),
-            **_extent(product),
-            "splits": splits,
-            "rows_down": divisor(product.rows),
-            "runs_across": divisor(runs),
-            "batches": product.batches,
-        },
-        why=f"the {splits} parts of the reduction are added in a fixed order",
-    )
+    variant, runs = Variant.of("gemm/sum_splits.ptx", traits, **product.epilogue.constants()), partial.row_bytes // 16
+    arguments = {
+        **array_arguments("partial", partial),
+        **product.epilogue.arguments(),
+        **_extent(product),
+        "splits": splits,
+        "rows_down": divisor(product.rows),
+        "runs_across": divisor(runs),
+        "batches": product.batches,
+    }
+    grid = cdiv(product.batches * product.rows * runs, variant.exports["THREADS"])
+    return Step.of(variant, grid, arguments, f"the {splits} parts of the reduction are added in a fixed order")
 
 
 def few_rows_step(product: Product, traits: Traits) -> Step:
     tiles = cdiv(product.columns, FEW_ROWS)
     blocks = tiles * product.batches
     warps = 4 if product.reduction <= 1024 and blocks > 4 * traits.sm_count else 8
-    return Step(
-        Variant.of("gemm/few_rows.ptx", traits, T=product.lhs.dtype, OUT=product.out.dtype, WARPS=warps),
-        grid=blocks,
-        block=32 * warps,
-        arguments={
-            **_operands(product),
-            **_extent(product),
-            "reduction": product.reduction,
-            "slab_tiles": divisor(tiles),
-        },
-        why="a few rows times weights stored [columns, reduction] are bound by reading them",
-    )
+    variant = Variant.of("gemm/few_rows.ptx", traits, T=product.lhs.dtype, **product.epilogue.constants(), WARPS=warps)
+    arguments = {**_operands(product), **_extent(product), "reduction": product.reduction, "slab_tiles": divisor(tiles)}
+    why = "a few rows times weights stored [columns, reduction] are bound by reading them"
+    return Step.of(variant, blocks, arguments, why)
 
 
 def matvec_step(product: Product, traits: Traits) -> Step:
-    return Step(
-        Variant.of("gemm/matvec.ptx", traits, T=product.lhs.dtype),
-        grid=cdiv(product.columns, _MATVEC_WARPS),
-        block=32 * _MATVEC_WARPS,
-        arguments={
-            **{name: getattr(product, name).pointer for name in ("out", "lhs", "rhs")},
-            **_factors(product),
-            "rhs_row_stride": product.rhs.row_bytes,
-            "columns": product.columns,
-            "chunks": product.reduction * product.lhs.layout.itemsize // 16,
-        },
-        why="one row times weights stored [columns, reduction] is bound by reading them",
-    )
+    variant = Variant.of("gemm/matvec.ptx", traits, T=product.lhs.dtype, **product.epilogue.constants())
+    arguments = {
+        **product.epilogue.arguments(),
+        "lhs": product.lhs.pointer,
+        "rhs": product.rhs.pointer,
+        "rhs_row_stride": product.rhs.row_bytes,
+        "chunks": product.reduction * product.lhs.layout.itemsize // 16,
+    }
+    why = "one row times weights stored [columns, reduction] is bound by reading them"
+    return Step.of(variant, cdiv(product.columns, variant.exports["WARPS"]), arguments, why)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from ...devices.traits import Traits
 from ..arithmetic import cdiv, round_up
+from ..tiles import machine
 from .problem import Product
 
 
@@ -66,13 +67,7 @@ FMA_TILES = [
 ]
 FMA_F64_TILES = [Tile(64, 64, 4000, (4, 4))]
 
-# Bytes in a nanosecond, for each SM.
-_MEMORY_RATE = 22
-_CACHE_RATE = 90
-_STORE_RATE = 65
-_SUM_RATE = 16
-
-LAUNCH_NANOSECONDS = 1800
+_SUM_RATE = 16  # bytes of partial sums in a nanosecond, for each SM
 _SUM_NANOSECONDS = 1200
 _TILE_NANOSECONDS = 370
 _CLUSTER_NANOSECONDS = 800
@@ -106,23 +101,19 @@ def choose_tiling(product: Product, tiles: Iterable[Tile], traits: Traits, count
     return min(tilings, key=lambda tiling: nanoseconds(product, tiling, traits))
 
 
-def streaming_nanoseconds(nbytes: float, traits: Traits) -> float:
-    return nbytes / (_MEMORY_RATE * traits.sm_count)
-
-
 def nanoseconds(product: Product, tiling: Tiling, traits: Traits) -> float:
     tile, pieces, itemsize = tiling.tile, tiling.pieces(product), product.lhs.layout.itemsize
     rows, columns = min(tile.rows, product.rows), min(tile.columns, product.columns)
     waves = cdiv(pieces, max(1, traits.sm_count // tile.cluster))
     overhead = _TILE_NANOSECONDS + _CLUSTER_NANOSECONDS * (tile.cluster - 1)
     multiplying = waves * (tiling.split_length / 64 * tile.nanoseconds + overhead)
-    streaming = streaming_nanoseconds(product.nbytes, traits)
-    loading = (
-        pieces * tiling.split_length * (rows * tile.cluster + columns) * itemsize / (_CACHE_RATE * traits.sm_count)
+    streaming = machine.streaming_nanoseconds(product.nbytes, traits)
+    loading = machine.cached_nanoseconds(
+        pieces * tiling.split_length * (rows * tile.cluster + columns) * itemsize, traits
     )
     # The three overlap, but not perfectly.
-    total = LAUNCH_NANOSECONDS + (multiplying**4 + streaming**4 + loading**4) ** 0.25
-    total += rows * columns * max(itemsize, 4) / _STORE_RATE
+    total = machine.LAUNCH_NANOSECONDS + (multiplying**4 + streaming**4 + loading**4) ** 0.25
+    total += rows * columns * max(itemsize, 4) / machine.STORED_BYTES
     if tiling.splits > 1:
         total += _SUM_NANOSECONDS + partial_bytes(product, tiling.splits) / (_SUM_RATE * traits.sm_count)
     return float(total)

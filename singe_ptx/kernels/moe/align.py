@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ...devices.traits import MAX_BLOCK_THREADS, Traits
 from ..arithmetic import cdiv, round_up
 from ..call import Call
-from ..plan import Argument, Plan, Step, Variant, pointers
+from ..plan import Argument, Plan, Pointer, Step, Variant, pointers
 from .extents import limited, require_extents
 
 ARRAYS = ("topk_ids", "sorted_token_ids", "expert_ids", "num_tokens_post_pad", "cumsum", "max_expert_count")
@@ -24,6 +24,7 @@ class Alignment:
     experts: int
     block_size: int
     slots: int
+    ids_dtype: str = "i32"
 
 
 def _length(call: Call, parameter: str, array: str) -> int:
@@ -55,7 +56,7 @@ def describe_alignment(call: Call) -> Alignment:
             "expert_ids", f"at least {cdiv(worst, block_size)} entries, one for each block of {worst} slots", blocks
         )
     call.redundant("output_len", max(slots, blocks, experts + 1), "the longest output")
-    return Alignment(assignments, experts, block_size, slots)
+    return Alignment(assignments, experts, block_size, slots, call.array("topk_ids").dtype)
 
 
 def _chunk_length(alignment: Alignment) -> int:
@@ -69,11 +70,16 @@ def _chunk_length(alignment: Alignment) -> int:
 
 
 def plan_alignment(alignment: Alignment, traits: Traits) -> Plan:
-    plan, assignments, chunk_length = Plan(), alignment.assignments, _chunk_length(alignment)
+    return add_alignment(Plan(), alignment, pointers(*ARRAYS), traits)
+
+
+def add_alignment(plan: Plan, alignment: Alignment, arrays: dict[str, Pointer], traits: Traits) -> Plan:
+    assignments, chunk_length = alignment.assignments, _chunk_length(alignment)
+    variant = Variant.of("moe/align.ptx", traits, IDS="i64" if alignment.ids_dtype == "i64" else "i32")
     chunks = cdiv(assignments, chunk_length)
     arguments: dict[str, Argument] = {
-        **pointers(*ARRAYS),
-        **vars(alignment),
+        **arrays,
+        **{name: getattr(alignment, name) for name in ("assignments", "experts", "block_size", "slots")},
         "counts": plan.reserve(4 * max(chunks, 1) * alignment.experts),
         "ranks": plan.reserve(4 * assignments),
         "chunks": chunks,
@@ -82,7 +88,7 @@ def plan_alignment(alignment: Alignment, traits: Traits) -> Plan:
 
     def add(phases: int, grid: int, threads: int, why: str) -> None:
         block = min(MAX_BLOCK_THREADS, round_up(threads, 32))
-        plan.steps.append(Step(Variant.of("moe/align.ptx", traits), grid, block, arguments | {"phases": phases}, why))
+        plan.steps.append(Step(variant, grid, block, arguments | {"phases": phases}, why))
 
     if assignments <= _ONE_BLOCK_ASSIGNMENTS and alignment.slots <= _ONE_BLOCK_SLOTS:
         threads = max(assignments, alignment.experts, alignment.slots // 32)

@@ -1,10 +1,9 @@
 """Fills in and checks the calls of the ragged, grouped and mixture-of-experts products."""
 
-from dataclasses import replace
-
 from ..arithmetic import cdiv
 from ..call import Call
 from ..gemm.inference import Listed, infer
+from ..plan import Pointer
 from ..stored import Stored
 from .extents import (
     UNLIMITED,
@@ -47,7 +46,7 @@ def _sizes(call: Call, *listed: Listed) -> tuple[int, int, dict[str, Stored]]:
 def _matrices(call: Call, listed: Listed, experts: int, columns: int, reduction: int) -> Stored:
     """The right-hand sides; without a transpose flag they are stored [experts, columns, reduction]."""
     stored = infer(call, [listed], {"experts": experts, "columns": columns, "reduction": reduction}).arrays[listed.name]
-    return stored if listed.flag else replace(stored, transposed=True)
+    return stored if listed.flag else stored._replace(transposed=True)
 
 
 def _ragged(call: Call, rows: int, columns: int) -> Ragged:
@@ -132,7 +131,7 @@ def describe_groups(call: Call) -> RoutedProduct:
         call.dense(name, count)
     out, lhs, rhs = (reached(call, name, (1, compact(call, name).size), (0, 1)) for name in ("out", "lhs", "rhs"))
     max_reduction = UNLIMITED - 1 if max_reduction is None else max_reduction
-    rhs = replace(rhs, transposed=bool(call.given("transpose_rhs")))
+    rhs = rhs._replace(transposed=bool(call.given("transpose_rhs")))
     return RoutedProduct(Groups(count, max_rows, count * max_rows), max_columns, max_reduction, out, lhs, rhs)
 
 
@@ -162,7 +161,7 @@ def describe_sorted(call: Call) -> RoutedProduct:
     if gathers or scatters:
         call.dense("gather_indices", rows)
         limit = min(UNLIMITED, lhs_rows * top_k if gathers else UNLIMITED, out_rows if scatters else UNLIMITED)
-        routing = Routing("gather_indices", limit, top_k, scatters)
+        routing = Routing(Pointer("gather_indices"), limit, top_k, scatters)
     else:
         call.reach("gather_indices", (0,), (1,))
     experts = _expert_count(call)
@@ -232,6 +231,6 @@ def describe_experts(call: Call) -> RoutedProduct:
         reached(call, "out", (assignments, columns), (rows_held(call, "out", "output_row_stride", columns)[1], 1)),
         reached(call, "input", (tokens, reduction), (rows_held(call, "input", "input_row_stride", reduction)[1], 1)),
         reached(call, "weight", (experts, columns, reduction), strides, transposed=True),
-        Routing("sorted_token_ids", assignments, top_k, True, factors),
+        Routing(Pointer("sorted_token_ids"), assignments, top_k, True, factors),
         scales,
     )

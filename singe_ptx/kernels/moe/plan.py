@@ -2,8 +2,8 @@
 
 from ...devices.traits import Traits
 from ...dtypes import HALF
-from ..gemm.tma import is_within_tma_limits
 from ..plan import Plan
+from ..tiles.tma import is_within_tma_limits
 from . import steps
 from .operands import straightened
 from .problem import Groups, RoutedProduct
@@ -13,7 +13,10 @@ _SCALE_SQUARE = 128
 
 
 def plan_routed(product: RoutedProduct, traits: Traits) -> Plan:
-    plan = Plan()
+    return add_routed(Plan(), product, traits)
+
+
+def add_routed(plan: Plan, product: RoutedProduct, traits: Traits) -> Plan:
     if product.is_empty:
         return plan
     has_mma = _has_mma(product, traits)

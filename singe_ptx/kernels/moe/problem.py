@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from ..plan import Pointer
 from ..stored import Stored
 
 MAX_SIZE = 2**31 - 1024  # of a row count, a length or a table: kernels count in 32 bits, and tiles overhang
+_ROW_INDPTR = Pointer("row_indptr")
 
 
 @dataclass(frozen=True)
@@ -15,6 +17,16 @@ class Ragged:
     count: int
     positions: int
     max_rows: int
+    indptr: Pointer = _ROW_INDPTR
+
+
+@dataclass(frozen=True)
+class Unsorted:
+    """Each of the `positions` is a segment by itself, of the one of `count` experts that `ids` names."""
+
+    count: int
+    positions: int
+    ids: Stored
 
 
 @dataclass(frozen=True)
@@ -47,7 +59,7 @@ class Groups:
 class Routing(NamedTuple):
     """From a position in a segment to its rows, as ptx/moe/parts/routing.ptx describes."""
 
-    indices: str | None = None
+    indices: Pointer | None = None
     index_limit: int = 2**31
     top_k: int = 0  # 0 where the position is the source row
     scatters: bool = False
@@ -64,6 +76,13 @@ class Scales(NamedTuple):
     group_k: int
 
 
+class Gating(NamedTuple):
+    """As ptx/moe/parts/gating.ptx describes it."""
+
+    act: str
+    bias: Stored | None
+
+
 @dataclass(frozen=True)
 class RoutedProduct:
     """out[target] = factor * lhs[source] @ rhs[expert] for each position of each segment.
@@ -72,7 +91,7 @@ class RoutedProduct:
     `columns` and `reduction` are then the largest that a group may have.
     """
 
-    segments: Ragged | Sorted | Blocks | Groups
+    segments: Ragged | Unsorted | Sorted | Blocks | Groups
     columns: int
     reduction: int
     out: Stored
@@ -80,6 +99,7 @@ class RoutedProduct:
     rhs: Stored
     routing: Routing = IN_ORDER
     scales: Scales | None = None
+    gating: Gating | None = None  # then `columns` counts the results, and a matrix has twice as many
 
     @property
     def is_empty(self) -> bool:

@@ -114,3 +114,19 @@ def quantization_samples() -> Samples:
                 "output": _compact("f8e4m3", 512, columns),
                 "scales": _compact("f32", 512, cdiv(columns, 128)),
             }
+
+
+def layer_samples() -> Samples:
+    for tokens, dtype, index in (4096, "bf16", "i32"), (32, "f16", "i64"), (1, "bf16", "i32"), (1, "f16", "i64"):
+        shapes = {
+            "input": (tokens, 2048),
+            "gate_up": (128, 1536, 2048),
+            "down": (128, 2048, 768),
+            "output": (tokens, 2048),
+        }
+        sample: Sample = {name: Layout.compact(dtype, *shape) for name, shape in shapes.items()}
+        sample |= {"ids": Layout.compact(index, tokens, 8), "weights": Layout.compact("f32", tokens, 8)}
+        if dtype == "f16":
+            sample |= {"gate_up_bias": Layout.compact(dtype, 128, 1536), "down_bias": Layout.compact(dtype, 128, 2048)}
+            sample |= {"act": "clamped_swiglu", "residual": sample["output"]}
+        yield sample

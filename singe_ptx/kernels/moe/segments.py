@@ -6,7 +6,7 @@ from ...devices.traits import MAX_BLOCK_THREADS, Traits
 from ..arithmetic import cdiv, round_up
 from ..plan import Argument, Plan, Pointer, Step, Variant, pointers
 from .contracts import GROUP_ARRAYS
-from .problem import MAX_SIZE, Blocks, Groups, Ragged, RoutedProduct, Sorted
+from .problem import MAX_SIZE, Blocks, Groups, Ragged, RoutedProduct, Sorted, Unsorted
 
 _RECORD_BYTES = 32
 _CLOSING_RECORDS = 33
@@ -22,11 +22,15 @@ class Table(NamedTuple):
 
 def _most_records(product: RoutedProduct) -> int:
     segments = product.segments
+    if isinstance(segments, Unsorted):
+        return segments.positions
     return cdiv(segments.slots, segments.block_size) if isinstance(segments, Blocks) else segments.count
 
 
 def busy_segments(product: RoutedProduct) -> int:
     """How many segments have rows, if the rows are spread evenly."""
+    if isinstance(product.segments, Unsorted):
+        return product.segments.positions
     return min(product.segments.count, product.segments.positions, _most_records(product))
 
 
@@ -45,11 +49,14 @@ def most_tiles(product: RoutedProduct, tile_height: int, tile_width: int) -> int
 def indptr_arguments(segments: Ragged | None) -> dict[str, Argument]:
     if not segments:
         return {"row_indptr": 0, "max_rows": 0, "row_limit": 0}
-    return {"row_indptr": Pointer("row_indptr"), "max_rows": segments.max_rows, "row_limit": segments.positions}
+    return {"row_indptr": segments.indptr, "max_rows": segments.max_rows, "row_limit": segments.positions}
 
 
 def add_table(plan: Plan, product: RoutedProduct, traits: Traits, tile_height: int, tile_width: int) -> Table:
-    records, threads = _most_records(product), 0
+    """`tile_width` counts sums, of which a gated product has two for a result."""
+    records, threads, tile_width = _most_records(product), 0, tile_width >> bool(product.gating)
+    if isinstance(product.segments, Unsorted):
+        return Table(0, 0, records * cdiv(product.columns, tile_width))
     table = plan.reserve((records + _CLOSING_RECORDS) * _RECORD_BYTES)
     layouts: Pointer | int = 0
     arguments: dict[str, Argument]

@@ -2,10 +2,12 @@
 
 from functools import partial
 
-from ...dtypes import FLOAT
+from ...dtypes import FLOAT, HALF, INDEX
+from ..activations import GATES
 from ..signature import REQUIRED, Array, Kernel, Scalar
 from . import contracts, samples
 from .align import describe_alignment, plan_alignment
+from .layer import describe_layer, plan_layer
 from .plan import plan_routed
 from .quantize import describe_quantization, plan_quantization
 
@@ -110,7 +112,7 @@ _ALIGN = Kernel(
     "moe_align_block_size_i32",
     "sorts assignments by expert, stably, into blocks of block_size slots",
     (
-        Array("topk_ids", ("i32",)),
+        Array("topk_ids", INDEX),
         Array("sorted_token_ids", ("i32",), "out"),
         Array("expert_ids", ("i32",), "inout"),
         *(Array(name, ("i32",), "out") for name in ("num_tokens_post_pad", "cumsum", "max_expert_count")),
@@ -135,7 +137,24 @@ _QUANTIZE = Kernel(
     samples.quantization_samples,
 )
 
+_LAYER = Kernel(
+    "moe_layer",
+    "output[t] = residual[t] + the sum over c of weights[t, c] * down[e] @ gated(gate_up[e] @ input[t]), e = ids[t, c]",
+    (
+        *(Array(name, HALF) for name in ("input", "gate_up", "down")),
+        Array("ids", INDEX),
+        Array("weights", ("f32",)),
+        Array("output", FLOAT, "out", ("residual",)),
+        Scalar("act", "str", "silu", GATES, keyword_only=True),
+        *(Array(name, FLOAT, default=None, keyword_only=True) for name in ("residual", "gate_up_bias", "down_bias")),
+    ),
+    describe_layer,
+    plan_layer,
+    samples.layer_samples,
+)
+
 KERNELS = [
+    _LAYER,
     *(family(dtype) for family in (_ragged, _scaled_ragged, _group, _grouped, _fused) for dtype in FLOAT),
     _fused(_FP8),
     _ALIGN,

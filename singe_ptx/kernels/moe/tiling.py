@@ -36,7 +36,9 @@ def _cycles(product: RoutedProduct, traits: Traits, tiling: Tiling) -> float:
     rows, segments = typical_rows(product), busy_segments(product)
     longest = rows + 1.5 * rows**0.5 * (segments > 1)
     down = cdiv(int(longest), tiling.height * tiling.cluster)
-    rounds = cdiv(segments * down * cdiv(product.columns, tiling.width), traits.sm_count // tiling.cluster)
+    rounds = cdiv(
+        segments * down * cdiv(product.columns << bool(product.gating), tiling.width), traits.sm_count // tiling.cluster
+    )
     height = round_up(cdiv(rows, down * tiling.cluster), _SCALED_UNIT if product.scales else 1)
     loading = _CYCLES_PER_LINE * (height + tiling.width / tiling.cluster)
     return rounds * max(height * tiling.width / _RESULTS_PER_CYCLE, loading)

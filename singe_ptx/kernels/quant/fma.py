@@ -3,8 +3,9 @@
 from ...devices.traits import Traits
 from ..arithmetic import cdiv, round_up
 from ..plan import Step, Variant
-from .arguments import product_arguments, product_constants, strided
-from .formats import BITS, table_bytes, weights_per_element
+from ..tiles.epilogue import array_arguments
+from .arguments import product_arguments, product_constants
+from .formats import BITS, weights_per_element
 from .problem import Linear
 
 _TOKENS = (1, 2, 4)
@@ -55,10 +56,12 @@ def fma_step(linear: Linear, traits: Traits, why: str) -> Step:
         PAIRED=weights.is_paired,
         INPUT_PIECE=run if is_wide and linear.input.has_aligned_rows else 1,
     )
-    arguments = product_arguments(linear) | strided("matrix", weights.matrix) | strided("input", linear.input)
+    arguments = (
+        product_arguments(linear) | array_arguments("matrix", weights.matrix) | array_arguments("input", linear.input)
+    )
     arguments |= {"block_rows": block_rows, "row_blocks": row_blocks, "token_groups": token_groups}
     # Wide loads keep memory busy by themselves, and need only a start. Narrow ones would wait for it at every step.
     room = _AHEAD_BYTES * 8 // (min(resident, row_blocks * copies) * max(1, linear.reduction) * BITS[format])
     arguments["ahead"] = min(block_rows, room, down * rows if is_wide and not is_small else block_rows)
-    shared_bytes = table_bytes(format) + 4 * across * block_rows * tokens
+    shared_bytes = variant.exports["PARTIALS"] + 4 * across * block_rows * tokens
     return Step(variant, row_blocks * copies, (32, across, down), arguments, why, shared_bytes, spreads=True)

@@ -25,8 +25,3 @@ def statistics_length(format: str, weights: int) -> int:
 
 def weights_per_element(format: str) -> int:
     return 2 if format == "nf4" else 1
-
-
-def table_bytes(format: str) -> int:
-    """The shared memory that decoding takes."""
-    return 256 * 128 if format == "nf4" else 0

@@ -1,14 +1,12 @@
 """Chooses the kernels for a layer's product."""
 
-from dataclasses import replace
-
 from ...devices.traits import Traits
 from ..arithmetic import cdiv
-from ..gemm.plan import plan_product, unsplit_mma_step
+from ..gemm.plan import plan_tiles, unsplit_mma_step
 from ..gemm.problem import Product
-from ..gemm.tma import is_within_tma_limits
 from ..plan import SPARE_SCRATCH_BYTES, Plan, Pointer, Step
 from ..stored import Stored
+from ..tiles.tma import is_within_tma_limits
 from .expand import expand_step, expanded_row_bytes, pieces
 from .fma import fma_step
 from .mma import mma_step
@@ -39,14 +37,24 @@ def plan_linear(linear: Linear, traits: Traits) -> Plan:
     if weight_parts or input_parts:
         return _plan_on_copies(linear, traits, linear.input.dtype, weight_parts, input_parts)
     if _suits_dense_kernels(linear):
-        return plan_product(_as_dense(linear), traits)
+        return plan_tiles(Plan(), _as_dense(linear), traits)
     return Plan([_tensor_core_step(linear, traits)])
+
+
+def few_token_step(linear: Linear, traits: Traits) -> Step | None:
+    """For 16-bit or f32 weights of the input's type: the one launch that beats the dense kernels, if there is one."""
+    is_readable = traits.has_mma(linear.input.dtype) and _are_weights_ready(linear, traits)
+    if linear.tokens <= _MAX_FMA_TOKENS or (is_readable and linear.reduction > _longest_reduction(linear)):
+        return fma_step(linear, traits, _tensor_core_obstacle(linear, traits))
+    if linear.tokens < _MIN_DENSE_TOKENS and linear.reduction and is_readable:
+        return _tensor_core_step(linear, traits) if _is_readable(Weights.plain(linear.input), traits) else None
+    return None
 
 
 def _with_batches_as_tokens(linear: Linear) -> Linear:
     """Batches that share their weights read them once if their tokens are evenly spaced."""
     arrays = linear.input, linear.output
-    if linear.weights.matrix.layout.shape[0] > 1 or linear.batches * linear.tokens > 2**30:
+    if linear.batches == 1 or linear.weights.matrix.layout.shape[0] > 1 or linear.batches * linear.tokens > 2**30:
         return linear
     if linear.tokens > 1 and any(array.batch_bytes != linear.tokens * array.row_bytes for array in arrays):
         return linear
@@ -57,9 +65,9 @@ def _with_batches_as_tokens(linear: Linear) -> Linear:
         layout = array.layout._replace(
             shape=(1, batches * tokens, width), strides=(batches * tokens * stride, stride, 1)
         )
-        return replace(array, layout=layout)
+        return array._replace(layout=layout)
 
-    return replace(linear, input=merged(linear.input), output=merged(linear.output))
+    return linear._replace(input=merged(linear.input), epilogue=linear.epilogue._replace(out=merged(linear.output)))
 
 
 def _tensor_core_obstacle(linear: Linear, traits: Traits) -> str:
@@ -115,22 +123,21 @@ def _are_weights_ready(linear: Linear, traits: Traits) -> bool:
 
 
 def _suits_dense_kernels(linear: Linear) -> bool:
-    """They have larger tiles, but no bias or activation."""
-    is_bare = not linear.weights.statistics and not linear.addend and linear.act == "none"
-    is_large = linear.tokens >= _MIN_DENSE_TOKENS
-    has_kernel = linear.output.dtype in (linear.input.dtype, "f32")
-    return is_bare and is_large and has_kernel and linear.weights.matrix.layout.shape[0] == linear.batches
+    """They have larger tiles, and store one while they multiply the next."""
+    has_own_weights = linear.batches in (1, linear.weights.matrix.layout.shape[0])
+    return not linear.weights.statistics and linear.tokens >= _MIN_DENSE_TOKENS and has_own_weights
 
 
 def _as_dense(linear: Linear) -> Product:
-    return Product(linear.output, linear.input, replace(linear.weights.matrix, transposed=True))
+    weights = linear.weights.matrix._replace(transposed=True)
+    return Product(linear.epilogue, linear.input, weights, is_interleaved=linear.epilogue.gated)
 
 
 def _repays_decoding_first(linear: Linear, traits: Traits) -> bool:
     """Without wgmma, the tiles that decode are small, and the dense kernel is about twice as fast."""
     if traits.has_wgmma or not linear.weights.statistics or linear.tokens < _MIN_TOKENS_FOR_DECODED_COPY:
         return False
-    return _suits_dense_kernels(replace(linear, weights=Weights.plain(linear.weights.matrix)))
+    return _suits_dense_kernels(linear._replace(weights=Weights.plain(linear.weights.matrix)))
 
 
 def _tensor_core_step(linear: Linear, traits: Traits) -> Step:
@@ -163,9 +170,9 @@ def _plan_on_copies(linear: Linear, traits: Traits, dtype: str, weight_parts: st
 
     for piece in pieces(linear, batches, rows, tokens):
         if weight_parts:
-            piece = replace(piece, weights=Weights.plain(copied(piece.weights, weight_parts, weight_scratch)))
+            piece = piece._replace(weights=Weights.plain(copied(piece.weights, weight_parts, weight_scratch)))
         if input_parts:
-            piece = replace(piece, input=copied(Weights.plain(piece.input), input_parts, input_scratch))
+            piece = piece._replace(input=copied(Weights.plain(piece.input), input_parts, input_scratch))
         plan.steps.append(_tensor_core_step(piece, traits))
     return plan
 

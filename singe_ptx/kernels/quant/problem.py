@@ -5,15 +5,14 @@ from typing import NamedTuple
 
 from ...arguments.layout import Layout
 from ..call import Call
-from ..plan import Pointer
 from ..stored import Stored
+from ..tiles.epilogue import Epilogue
 from .formats import BLOCK, STATISTICS, statistics_length, weights_per_element
 
 MAX_LENGTH = 2**29  # of an axis: kernels count in 32 bits, and may lay three copies of a row side by side
 
 
-@dataclass(frozen=True)
-class Weights:
+class Weights(NamedTuple):
     """A (batches, rows, reduction) matrix. One that is cut from a larger one starts at its weight number `first`."""
 
     format: str  # a dtype, "int8" or "nf4"
@@ -46,31 +45,21 @@ class Quantisation:
     output: Weights
 
 
-class Addend(NamedTuple):
-    """What joins a sum before the activation."""
-
-    kind: str  # the dtype of a bias, or "blend" for the two factors of blend_lora
-    pointer: Pointer
-
-
-@dataclass(frozen=True)
-class Linear:
-    """output[b, t, m] = act(addend + sum over k of weights[b, m, k] * input[b, t, k])"""
+class Linear(NamedTuple):
+    """output[b, t, m] = epilogue(sum over k of weights[b, m, k] * input[b, t, k]). Gated weights are two slabs."""
 
     weights: Weights
     input: Stored
-    output: Stored
-    act: str = "none"
-    addend: Addend | None = None
+    epilogue: Epilogue
     may_round: bool = False  # whether the name lets operands be rounded for the tensor cores
+
+    @property
+    def output(self) -> Stored:
+        return self.epilogue.out
 
     @property
     def batches(self) -> int:
         return self.output.layout.shape[0]
-
-    @property
-    def reads_output(self) -> bool:
-        return bool(self.addend and self.addend.kind == "blend")
 
     @property
     def tokens(self) -> int:
@@ -78,7 +67,7 @@ class Linear:
 
     @property
     def rows(self) -> int:
-        return self.output.layout.shape[2]
+        return self.epilogue.columns
 
     @property
     def reduction(self) -> int:
@@ -105,8 +94,8 @@ def describe_product(format: str | None, may_round: bool, call: Call) -> Linear:
     if matrix_batches not in (1, batches):
         call.refuse("matrix", f"1 batch, or {batches} as in input", f"shape {call.array('matrix').shape}")
     output = _three_axes(call, "output", "(B, T, M)", (batches, tokens, rows))
-    addend = None if call.given("bias") is None else Addend(_one_axis(call, "bias", "M", rows).dtype, Pointer("bias"))
-    return Linear(weights, source, output, call.given("act"), addend, may_round)
+    bias = call.given("bias") and _one_axis(call, "bias", "M", rows).layout.with_rank(3)
+    return Linear(weights, source, Epilogue(output, call.given("act"), bias=bias and Stored("bias", bias)), may_round)
 
 
 def describe_blend(call: Call) -> Linear:
@@ -117,7 +106,7 @@ def describe_blend(call: Call) -> Linear:
     if xb.dtype != xa.dtype:
         call.refuse("xb", f"dtype {xa.dtype}, as xa has", xb.dtype)
     output = _three_axes(call, "output", "(B, N, M)", (batches, tokens, rows))
-    return Linear(Weights.plain(xa), xb, output, addend=Addend("blend", Pointer("factor")))
+    return Linear(Weights.plain(xa), xb, Epilogue(output, residual=output, scale="memory"))
 
 
 def _weights(call: Call, format: str, name: str, shape: tuple[int, ...] | None = None) -> Weights:

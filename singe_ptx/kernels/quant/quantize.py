@@ -3,7 +3,8 @@
 from ...devices.traits import Traits
 from ..arithmetic import cdiv
 from ..plan import Plan, Step, Variant
-from .arguments import format_arguments, strided
+from ..tiles.epilogue import array_arguments
+from .arguments import format_arguments
 from .formats import BITS, weights_per_element
 from .problem import Quantisation
 
@@ -17,7 +18,7 @@ def plan_quantisation(problem: Quantisation, traits: Traits) -> Plan:
     count, (_, rows, width) = source.layout.size, source.layout.shape
     if not count:
         return Plan()
-    arrays = strided("input", source) | strided("output", codes)
+    arrays = array_arguments("input", source) | array_arguments("output", codes)
     if source.layout.is_compact and codes.layout.is_compact:
         rows, width, output_steps, is_aligned = 1, count, [], not source.layout.misalignment
     else:

@@ -7,15 +7,8 @@ from typing import NamedTuple
 
 from ...devices.traits import Traits
 from ..arithmetic import cdiv, round_up
-from .formats import BITS, table_bytes
+from .formats import BITS
 from .problem import Linear
-
-# These mirror ptx/quant/product_wgmma.ptx.
-_PITCH = (64 + 4) * 4
-_MAX_STAGES = 12
-_BARRIER_BYTES = 16 * _MAX_STAGES + 8
-
-_MIN_STAGES_WHEN_PAIRED = 4
 
 _TILE_TOKENS = (16, 32, 64, 96, 112, 128, 160, 192, 224, 256)
 _SPLITS = (1, 2, 4, 8)
@@ -68,19 +61,17 @@ class Tiling(NamedTuple):
     def stage_bytes(self, format: str) -> int:
         return self.boxes * (self.rows * 8 * BITS[format] + self.tokens * 128)
 
-    def other_bytes(self, format: str) -> int:
-        return round_up(self.groups * self.chunk * _PITCH + table_bytes(format) + _BARRIER_BYTES, 1024)
-
-    def stages(self, format: str, traits: Traits) -> int:
-        room = traits.shared_bytes_each(self.blocks_per_sm)
-        return min(_MAX_STAGES, (room - self.other_bytes(format)) // self.stage_bytes(format))
-
 
 def _is_offered(linear: Linear, tokens: int, groups: int, splits: int) -> bool:
     # A third warpgroup helps where decoding is the limit, and has registers for 128 tokens.
     if groups == 3 and not (linear.weights.statistics and 64 <= tokens <= 128):
         return False
     return tokens <= 64 or (groups > 1 and (splits == 1 or (splits <= 4 and not tokens % 64)))
+
+
+def _pairs(format: str, tokens: int, groups: int) -> bool:
+    """Whether half an SM's shared memory holds a ring that is deep enough."""
+    return groups == 1 if BITS[format] == 16 else tokens * groups <= 32
 
 
 def tilings(linear: Linear, traits: Traits) -> Iterator[Tiling]:
@@ -90,9 +81,7 @@ def tilings(linear: Linear, traits: Traits) -> Iterator[Tiling]:
             continue
         boxes = 2 if tokens < (160 if linear.weights.statistics else 64) else 1
         # With half an SM each, the next kernel's blocks can start early.
-        paired = Tiling(tokens, groups, boxes, splits, 2)
-        is_paired = tokens * groups <= 64 and paired.stages(format, traits) >= _MIN_STAGES_WHEN_PAIRED
-        tiling = paired if is_paired else paired._replace(blocks_per_sm=1)
+        tiling = Tiling(tokens, groups, boxes, splits, 2 if _pairs(format, tokens, groups) else 1)
         places = traits.sm_count if splits <= 2 else traits.sm_count * 7 // 8  # large clusters leave some SMs over
         is_one_wave = splits * tiling.tiles(linear) <= places
         if splits == 1 or (is_one_wave and (splits - 1) * tiling.split_length(linear) < linear.reduction):
@@ -113,7 +102,7 @@ def nanoseconds(linear: Linear, tiling: Tiling, traits: Traits) -> float:
     ending: float = turns * _STORE_PER_TOKEN * tiling.own_tokens * (1 + tiling.groups)
     ending += _EXCHANGE * log2(tiling.splits) * tiling.groups
     ending += (_TRADE_PER_BLOCK * tiling.splits + _TRADE_PER_TOKEN * tiling.tokens) * tiling.trades_in_ring
-    ending += turns * _BLENDED_CHUNK * tiling.own_tokens // tiling.chunk * linear.reads_output
+    ending += turns * _BLENDED_CHUNK * tiling.own_tokens // tiling.chunk * (linear.epilogue.scale == "memory")
     start = _LATE_START * (tiling.blocks_per_sm == 1)
     # The two limits overlap, but not perfectly.
     return start + max(on_sm, from_memory) + 0.3 * min(on_sm, from_memory) + ending

@@ -2,21 +2,17 @@
 
 from ...devices.traits import Traits
 from ..arithmetic import cdiv, round_up
-from ..gemm.tma import tensor_map
 from ..plan import Argument, Step, Variant
+from ..tiles.tma import interleaved_map, tensor_map
 from .arguments import product_arguments, product_constants
-from .formats import BITS
 from .problem import Linear
 from .tiling import choose_tiling, decoding_bits
 
 
 def wgmma_step(linear: Linear, traits: Traits, why: str) -> Step:
-    weights, format, tiling = linear.weights, linear.weights.format, choose_tiling(linear, traits)
-    tiles, split_length = tiling.tiles(linear), tiling.split_length(linear)
-    clusters = tiles if tiling.splits > 1 else min(tiles, tiling.blocks_per_sm * traits.sm_count)
-    stages = min(tiling.stages(format, traits), split_length // (64 * tiling.boxes) * cdiv(tiles, clusters))
+    weights, tiling = linear.weights, choose_tiling(linear, traits)
     variant = Variant.of(
-        "quant/product_wgmma.ptx",
+        "quant/decoding_wgmma.ptx" if weights.statistics else "quant/plain_wgmma.ptx",
         traits,
         **product_constants(linear),
         T=linear.input.dtype,
@@ -26,12 +22,17 @@ def wgmma_step(linear: Linear, traits: Traits, why: str) -> Step:
         DECODING=decoding_bits(linear),
         SPLITS=tiling.splits,
     )
-    span = min(128, 8 * BITS[format] * tiling.boxes)
+    exports, tiles, split_length = variant.exports, tiling.tiles(linear), tiling.split_length(linear)
+    clusters = tiles if tiling.splits > 1 else min(tiles, tiling.blocks_per_sm * traits.sm_count)
+    fitting = (traits.shared_bytes_each(tiling.blocks_per_sm) - exports["AT"].bytes) // exports["STAGE"]
+    stages = min(exports["MAX_STAGES"], fitting, split_length // (64 * tiling.boxes) * cdiv(tiles, clusters))
+    matrix, span = weights.matrix, exports["SPAN"]
+    box = span // matrix.layout.itemsize, tiling.rows
     token_tiles = cdiv(linear.tokens, tiling.tokens)
     tile_tokens = cdiv(linear.tokens, token_tiles)
     arguments: dict[str, Argument] = {
         **product_arguments(linear),
-        "matrix_map": tensor_map(weights.matrix, (span // weights.matrix.layout.itemsize, tiling.rows), span),
+        "matrix_map": interleaved_map(matrix, box) if linear.epilogue.gated else tensor_map(matrix, box, span),
         "input_map": tensor_map(linear.input, (64, tile_tokens)),
         "split_length": split_length,
         "stages": stages,
@@ -39,11 +40,9 @@ def wgmma_step(linear: Linear, traits: Traits, why: str) -> Step:
         "row_tiles": cdiv(linear.rows, tiling.rows),
         "token_tiles": token_tiles,
         "tile_tokens": tile_tokens,
-        # A blend must make no result twice.
-        "last_tile_row": linear.rows if linear.reads_output else round_up(max(0, linear.rows - tiling.rows), 4),
+        # A residual may be the output itself, and then no result may be made twice.
+        "last_tile_row": linear.rows if linear.epilogue.residual else round_up(max(0, linear.rows - tiling.rows), 4),
         "tiles": tiles,
     }
-    block = 128 * tiling.groups + (128 if tiling.tokens > 128 or tiling.groups > 2 else 32)
-    ring_bytes = max(stages * tiling.stage_bytes(format), 4 * tiling.tokens * tiling.rows * tiling.trades_in_ring)
-    shared_bytes = ring_bytes + tiling.other_bytes(format)
-    return Step(variant, clusters * tiling.splits, block, arguments, why, shared_bytes)
+    shared_bytes = exports["AT"].bytes + max(stages * exports["STAGE"], exports["TRADED_BYTES"])
+    return Step(variant, clusters * tiling.splits, exports["THREADS"], arguments, why, shared_bytes)

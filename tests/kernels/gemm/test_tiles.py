@@ -37,9 +37,9 @@ def test_wgmma(device, cut, tile, layout):
     ("name", "n", "store"),
     [
         ("matmul_f16_f32", 760, "tma"),
-        ("matmul_alpha_beta_f16_f32", 760, "direct"),
+        ("matmul_alpha_beta_f16_f32", 760, "tma"),
         ("matmul_alpha_beta_f16_f32", 757, "elements"),
-        ("masked_bmm_bf16", 504, "direct"),
+        ("masked_bmm_bf16", 504, "runs"),
         ("masked_bmm_f16", 501, "elements"),
     ],
 )

@@ -19,7 +19,7 @@ each_format = pytest.mark.parametrize("format", FORMATS)
 
 
 def tensor_kernel(device):
-    return "product_wgmma.ptx" if device.traits.has_wgmma else "product_mma.ptx"
+    return "product_wgmma_" if device.traits.has_wgmma else "product_mma_"
 
 
 @each_format
@@ -78,7 +78,7 @@ def test_partial_tiles_on_the_tensor_cores(device, format):
 
 
 @pytest.mark.tiers(80)
-@pytest.mark.parametrize(("format", "tokens", "sms"), [("int8", 5, 1), ("nf4", 30, 4), ("fp16", 70, 1)])
+@pytest.mark.parametrize(("format", "tokens", "sms"), [("int8", 5, 1), ("nf4", 30, 4), ("fp16", 60, 1)])
 def test_each_tile_width_of_mma(device, format, tokens, sms):
     plan = check(with_sms(device, sms), f"matmul_mat_{format}", tokens, 200, 208, (BF16,) * 3, bias_type=F32)
     assert "product_mma.ptx" in plan or device.traits.has_wgmma
@@ -134,6 +134,7 @@ def test_many_tokens_go_through_the_dense_kernel(device, monkeypatch, format, re
 )
 def test_each_tiling_of_wgmma(device, monkeypatch, name, dtype, sizes, tiling):
     monkeypatch.setattr(wgmma, "choose_tiling", lambda *_: Tiling(*tiling))
+    monkeypatch.setattr(planner, "_MIN_DENSE_TOKENS", 1000)
     plan = check(with_sms(device, 1), f"matmul_{name}", *sizes, (dtype,) * 3, bias_type=F32)
     assert f"TOKENS={tiling[0]} GROUPS={tiling[1]}" in plan and f"SPLITS={tiling[3]}" in plan
 
@@ -153,6 +154,7 @@ def test_every_tiling_that_is_offered(gpu, monkeypatch, name, dtype, tokens):
         return left.pop()
 
     monkeypatch.setattr(wgmma, "choose_tiling", take_next)
+    monkeypatch.setattr(planner, "_MIN_DENSE_TOKENS", 1000)
     for rows in count(200):  # a new size is planned anew
         check(gpu, f"matmul_{name}", tokens, rows, 1984, (dtype,) * 3, bias_type=F32)
         if not left:
@@ -278,6 +280,7 @@ def test_blend_lora(device, tokens, rank, dtype):
 @pytest.mark.parametrize(("splits", "pad"), [(1, 2), (1, 3), (2, 2)])
 def test_blend_lora_on_wide_tiles(device, monkeypatch, splits, pad):
     monkeypatch.setattr(wgmma, "choose_tiling", lambda *_: Tiling(128, 2, 1, splits, 1))
+    monkeypatch.setattr(planner, "_MIN_DENSE_TOKENS", 1000)
     check_blend(device, 150, 72, F16, pad)
 
 

@@ -21,3 +21,11 @@ def tensor_map(matrix: Stored, box: tuple[int, int], swizzle: int = 128) -> Tens
     strides = tuple(round_up(stride * layout.itemsize, 16) for stride in layout.strides[-2::-1])
     sides = (*box, 1, 1)[: layout.rank]
     return TensorMap(matrix.pointer, TensorShape(layout.itemsize, layout.shape[::-1], strides, sides, swizzle))
+
+
+def interleaved_map(halves: Stored, box: tuple[int, int]) -> TensorMap:
+    """Its boxes take their rows from the two slabs in turn, so that each gate's sum lies beside its other factor's."""
+    base, tensor = tensor_map(halves, box)
+    (width, rows, two, *outer), (row_stride, half_stride, *strides) = tensor.shape, tensor.strides
+    sides = (box[0], 2, box[1] // 2, *tensor.box[3:])
+    return TensorMap(base, TensorShape(2, (width, two, rows, *outer), (half_stride, row_stride, *strides), sides, 128))

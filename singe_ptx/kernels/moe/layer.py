@@ -1,0 +1,145 @@
+"""A whole mixture-of-experts layer: sort, the gated product, the second product, and the weighted sum."""
+
+from typing import NamedTuple
+
+from ...arguments.layout import Layout
+from ...devices.traits import Traits
+from ..arithmetic import cdiv, divisor, round_up
+from ..call import Call
+from ..plan import SPARE_SCRATCH_BYTES, Argument, Plan, Step, Variant
+from ..stored import Stored
+from ..tiles.epilogue import Epilogue, array_arguments
+from ..tiles.repack import compacted
+from .align import ARRAYS, Alignment, add_alignment
+from .extents import limited
+from .plan import add_routed
+from .problem import Gating, Ragged, RoutedProduct, Routing, Unsorted
+
+# With this many experts to an assignment, few share one, and sorting would cost more than reading a matrix twice.
+_EXPERTS_PER_UNSORTED = 16
+_MAX_THREADS = 2**31 - 1024
+
+
+class Layer(NamedTuple):
+    """The matrices are [expert, row, column], and the other arrays have no leading axis but for the epilogue's."""
+
+    input: Stored
+    gate_up: Stored
+    down: Stored
+    ids: Stored
+    weights: Stored
+    gating: Gating
+    down_bias: Stored | None
+    epilogue: Epilogue
+
+
+def _array(call: Call, name: str, axes: str, expected: tuple[int | None, ...]) -> Stored:
+    """A length of None may be any. Strides that are never used become compact ones."""
+    layout = call.rows(name, len(expected))
+    if any(
+        wanted not in (None, limited(call, name, length)) for wanted, length in zip(expected, layout.shape, strict=True)
+    ):
+        known = ", ".join("any" if length is None else str(length) for length in expected)
+        call.refuse(name, f"shape {axes} = ({known})", f"shape {call.array(name).shape}")
+    strides = [1]
+    for axis in reversed(range(layout.rank - 1)):
+        is_used = layout.shape[axis] > 1 and layout.size
+        strides.insert(0, layout.strides[axis] if is_used else layout.shape[axis + 1] * strides[0])
+    return Stored(name, layout._replace(strides=tuple(strides)))
+
+
+def describe_layer(call: Call) -> Layer:
+    source = _array(call, "input", "(T, K)", (None, None))
+    tokens, hidden = source.layout.shape
+    down = _array(call, "down", "(E, K, I)", (None, hidden, None))
+    experts, _, inner = down.layout.shape
+    gate_up = _array(call, "gate_up", "(E, 2 * I, K)", (experts, 2 * inner, hidden))
+    for matrices in gate_up, down:
+        if matrices.dtype != source.dtype:
+            call.refuse(matrices.name, f"dtype {source.dtype}, as input has", matrices.dtype)
+    ids = _array(call, "ids", "(T, k)", (tokens, None))
+    limited(call, "ids", ids.layout.size)
+    weights = _array(call, "weights", "(T, k)", ids.layout.shape)
+    gate_up_bias, down_bias = (
+        call.given(name) and _array(call, name, axes, (experts, width))
+        for name, axes, width in (("gate_up_bias", "(E, 2 * I)", 2 * inner), ("down_bias", "(E, K)", hidden))
+    )
+    output, residual = (
+        call.given(name) and Stored(name, _array(call, name, "(T, K)", (tokens, hidden)).layout.with_rank(3))
+        for name in ("output", "residual")
+    )
+    epilogue = Epilogue(output, residual=residual)
+    return Layer(source, gate_up, down, ids, weights, Gating(call.given("act"), gate_up_bias), down_bias, epilogue)
+
+
+def plan_layer(layer: Layer, traits: Traits) -> Plan:
+    """Many tokens go a part at a time, so that their hidden values and results stay within the scratch rule."""
+    (tokens, choices), (_, hidden, inner) = layer.ids.layout.shape, layer.down.layout.shape
+    if not tokens * hidden:
+        return Plan()
+    arrays = layer.input, layer.gate_up, layer.down, layer.epilogue.out
+    is_aligned = all(array.has_aligned_rows for array in arrays[:3]) and inner % 8 == 0
+    room = SPARE_SCRATCH_BYTES // 4 + is_aligned * sum(array.layout.span * array.layout.itemsize for array in arrays)
+    token_bytes = max(1, choices) * (2 * round_up(hidden, 8) + 2 * round_up(inner, 8) + 32)
+    step = cdiv(tokens, cdiv(tokens, max(1, min(room // token_bytes, _MAX_THREADS // cdiv(hidden, 8)))))
+    whole = Plan()
+    for start in range(0, tokens, step):
+        rows, every = slice(start, start + step), slice(None)
+        cut = {name: getattr(layer, name).cut(rows) for name in ("input", "ids", "weights")}
+        part = _plan_part(layer._replace(**cut, epilogue=layer.epilogue.cut(every, rows, every)), traits)
+        whole.steps += part.steps
+        whole.scratch_bytes = max(whole.scratch_bytes, part.scratch_bytes)
+    return whole
+
+
+def _scratch_rows(plan: Plan, dtype: str, rows: int, width: int) -> Stored:
+    pitch = round_up(width, 8)
+    start = plan.reserve(2 * rows * pitch)
+    return Stored(start.name, Layout(dtype, (rows, width), (pitch, 1)), offset=start.offset)
+
+
+def _plan_part(layer: Layer, traits: Traits) -> Plan:
+    plan, dtype = Plan(), layer.input.dtype
+    (tokens, choices), (experts, hidden, inner) = layer.ids.layout.shape, layer.down.layout.shape
+    ids, assignments = compacted(plan, layer.ids, traits), tokens * choices
+    values, results = (_scratch_rows(plan, dtype, assignments, width) for width in (inner, hidden))
+    if assignments and experts:
+        segments: Ragged | Unsorted = Unsorted(experts, assignments, ids)
+        order = None
+        if tokens > 1 and assignments * _EXPERTS_PER_UNSORTED > experts:
+            lengths = dict(zip(ARRAYS[1:], (assignments, assignments, 1, experts + 1, 1), strict=True))
+            tables = {name: plan.reserve(4 * length) for name, length in lengths.items()}
+            alignment = Alignment(assignments, experts, 1, assignments, ids.dtype)
+            add_alignment(plan, alignment, {"topk_ids": ids.pointer, **tables}, traits)
+            segments, order = Ragged(experts, assignments, assignments, tables["cumsum"]), tables["sorted_token_ids"]
+        gate_up, down = (matrices._replace(transposed=True) for matrices in (layer.gate_up, layer.down))
+        gather, scatter = Routing(order, assignments, top_k=choices), Routing(order, assignments, scatters=True)
+        add_routed(
+            plan,
+            RoutedProduct(segments, inner, hidden, values, layer.input, gate_up, gather, gating=layer.gating),
+            traits,
+        )
+        add_routed(plan, RoutedProduct(segments, hidden, inner, results, values, down, scatter), traits)
+    plan.steps.append(_combine_step(layer._replace(ids=ids), results, traits))
+    return plan
+
+
+def _combine_step(layer: Layer, results: Stored, traits: Traits) -> Step:
+    (tokens, choices), (experts, hidden, _), bias = layer.ids.layout.shape, layer.down.layout.shape, layer.down_bias
+    constants = {"T": results.dtype, "IDS": layer.ids.index_type, "DOWN_BIAS": bias.dtype if bias else "none"}
+    variant, runs = Variant.of("moe/combine.ptx", traits, **constants, **layer.epilogue.constants()), cdiv(hidden, 8)
+    arguments: dict[str, Argument] = {
+        **array_arguments("rows", results),
+        "rows_slab_stride": choices * results.row_bytes,
+        "runs_across": divisor(runs),
+        "ids": layer.ids.pointer,
+        "weights": layer.weights.pointer,
+        "weights_stride": layer.weights.row_bytes,
+        **({"down_bias": bias.pointer, "down_bias_stride": bias.row_bytes} if bias else {}),
+        "tokens": tokens,
+        "choices": choices,
+        "experts": experts,
+        **layer.epilogue.arguments(),
+    }
+    why = "a token's results are added in the order of its choices"
+    return Step.of(variant, cdiv(tokens * runs, variant.exports["THREADS"]), arguments, why)
