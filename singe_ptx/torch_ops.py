@@ -3,8 +3,8 @@
 Importing this module registers them as `torch.ops.singe_ptx.*`; it has each under the same name too.
 """
 
-import inspect
-from functools import partial
+import functools
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import torch
@@ -13,33 +13,49 @@ from . import ops
 from .dtypes import LONG_NAMES
 from .errors import SingeError
 from .ops.calling import OPERATIONS
-from .ops.front import Array, DType, Operation, Pair
+from .ops.front import Array, DType, Operation, Pair, Updated
 
 __all__ = list(ops.__all__)
 
+_ONE_OR_TWO: Any = Array | tuple[Array, Array]  # type: ignore[valid-type]
+_EITHER = {
+    Array | float: "float",
+    Array | int: "int",
+}  # an operator has a parameter for the tensor, and one for the number
 _SCHEMA_TYPES: dict[Any, str] = {
     Array: "Tensor",
     Array | None: "Tensor?",
+    Updated: "Tensor({}!)",
+    Updated | None: "Tensor({}!)?",
     tuple[Array, Array]: "(Tensor, Tensor)",  # type: ignore[valid-type]
+    _ONE_OR_TWO: "Tensor[]",
+    None: "()",
     Pair: "int[2]",
     DType: "ScalarType?",
     int | None: "int?",
+    float | None: "float?",
     **{each: each.__name__ for each in (int, float, bool, str)},
 }
 _library = torch.library.Library("singe_ptx", "DEF")
 
 
-def _schema(name: str, signature: inspect.Signature) -> str:
-    parameters = (
-        f"{_SCHEMA_TYPES[each.annotation]} {each.name}" + ("" if each.default is each.empty else f"={each.default!r}")
-        for each in signature.parameters.values()
-    )
-    return f"{name}({', '.join(parameters)}) -> {_SCHEMA_TYPES[signature.return_annotation]}"
+def _schema(name: str, operation: Operation) -> str:
+    parameters, numbers = [], []
+    for letter, each in zip("abcdefghijklmnopqrstuvwxyz", operation.signature.parameters.values(), strict=False):
+        default = "" if each.default is each.empty else f"={each.default!r}"
+        if each.annotation in _EITHER:
+            parameters.append(f"Tensor? {each.name}{default and '=None'}")
+            numbers.append(f"{_EITHER[each.annotation]} {each.name}_number{default or '=0'}")
+        else:
+            parameters.append(f"{_SCHEMA_TYPES[each.annotation].format(letter)} {each.name}{default}")
+    listed = ", ".join(parameters + ["*"] * bool(numbers) + numbers)
+    return f"{name}({listed}) -> {_SCHEMA_TYPES[operation.signature.return_annotation]}"
 
 
 def _traced(operation: Operation, *args: Any, **kwargs: Any) -> Any:
+    like = args[0] if args else kwargs[operation.arrays[0]]
     results = tuple(
-        args[0].new_empty_strided(layout.shape, layout.strides, dtype=getattr(torch, LONG_NAMES[layout.dtype]))
+        like.new_empty_strided(layout.shape, layout.strides, dtype=getattr(torch, LONG_NAMES[layout.dtype]))
         for layout in operation.sketch(args, kwargs).values()
     )
     return results[0] if len(results) == 1 else results or None
@@ -49,13 +65,48 @@ def _no_gradient(name: str, *_: Any) -> NoReturn:
     raise SingeError(f"singe_ptx.{name} is for inference, and has no gradient; run it under torch.no_grad()")
 
 
+def _adapted(function: Callable[..., Any], operation: Operation) -> Callable[..., Any]:
+    """As the operator calls it: with numbers apart from tensors, and a list for one result or two."""
+    is_listed = operation.signature.return_annotation == _ONE_OR_TWO
+
+    def adapted(*args: Any, **numbers: Any) -> Any:
+        given = dict(zip(operation.positional, args, strict=False))
+        for name, number in numbers.items():
+            if given.get(name.removesuffix("_number")) is None:
+                given[name.removesuffix("_number")] = number
+        results = function(**given)
+        return results if not is_listed else list(results) if isinstance(results, tuple) else [results]
+
+    return adapted
+
+
+def _as_in_ops(operator: Any, operation: Operation, either: list[str]) -> Callable[..., Any]:
+    """The other way: an operator with the function's own parameters and result."""
+    names = operation.positional
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        given = {**dict(zip(names[: len(args)], args, strict=True)), **kwargs}
+        for name in either:
+            if given.get(name) is not None and not isinstance(given[name], torch.Tensor):
+                given[f"{name}_number"], given[name] = given[name], None
+        results = operator(**given)
+        return results if not isinstance(results, list) else results[0] if len(results) == 1 else tuple(results)
+
+    return call
+
+
 def _register(name: str, operation: Operation) -> Any:
-    _library.define(_schema(name, operation.signature), tags=torch.Tag.pt2_compliant_tag)
+    function, traced = getattr(ops, name), functools.partial(_traced, operation)
+    either = [each.name for each in operation.signature.parameters.values() if each.annotation in _EITHER]
+    is_plain = not either and operation.signature.return_annotation != _ONE_OR_TWO
+    _library.define(_schema(name, operation), tags=torch.Tag.pt2_compliant_tag)
     for backend in ("CPU", "CUDA"):
-        _library.impl(name, getattr(ops, name), backend)
-    torch.library.register_fake(f"singe_ptx::{name}", partial(_traced, operation), lib=_library)
-    torch.library.register_autograd(f"singe_ptx::{name}", partial(_no_gradient, name), lib=_library)
-    return getattr(torch.ops.singe_ptx, name).default
+        _library.impl(name, function if is_plain else _adapted(function, operation), backend)
+    torch.library.register_fake(f"singe_ptx::{name}", traced if is_plain else _adapted(traced, operation), lib=_library)
+    if not operation.updated:  # torch takes no formula for an operator that writes, and those refuse a gradient anyway
+        torch.library.register_autograd(f"singe_ptx::{name}", functools.partial(_no_gradient, name), lib=_library)
+    operator = getattr(torch.ops.singe_ptx, name).default
+    return operator if is_plain else functools.wraps(function)(_as_in_ops(operator, operation, either))
 
 
 globals().update({name: _register(name, operation) for name, operation in OPERATIONS.items()})

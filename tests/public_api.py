@@ -14,7 +14,7 @@ import singe_ptx as sp
 from singe_ptx import cli, ops
 from singe_ptx.kernels import registry
 from singe_ptx.kernels.signature import REQUIRED, Array
-from tests.operations import CALLS
+from tests.operations import CALLS, arguments_of, results_of
 
 RECORD = Path(__file__).with_suffix(".json")
 
@@ -82,8 +82,8 @@ def _flags():
 
 
 def _result_dtypes():
-    for name, (arguments, _) in CALLS.items():
-        results = getattr(ops, name)(*arguments)
+    for name in CALLS:
+        results = results_of(getattr(ops, name), name, arguments_of(name, np.asarray))
         yield name, [np.dtype(each.dtype).name for each in (results if isinstance(results, tuple) else [results])]
 
 

@@ -6,12 +6,12 @@ import singe_ptx as sp
 from singe_ptx import ops
 from singe_ptx.ops.calling import operation
 from singe_ptx.ops.front import Array
-from tests.operations import CALLS, HALF, WEIGHT, X, arguments_of, as_tensor, check, from_any
+from tests.operations import CALLS, HALF, UPDATED, WEIGHT, X, arguments_of, as_tensor, check, from_any, results_of
 
 
 def check_kind(name, convert):
     arguments = arguments_of(name, convert)
-    results = getattr(ops, name)(*arguments)
+    results = results_of(getattr(ops, name), name, arguments)
     assert all(type(each) is type(arguments[0]) for each in (results if isinstance(results, tuple) else [results]))
     check(name, results, from_any)
 
@@ -31,7 +31,7 @@ def test_cupy(cupy, name):
     check_kind(name, cupy.asarray)
 
 
-@pytest.mark.parametrize("name", CALLS)
+@pytest.mark.parametrize("name", [name for name in CALLS if name not in UPDATED])
 def test_jax(jax, name):
     check_kind(name, jax.numpy.asarray)
 

@@ -10,7 +10,7 @@ from ml_dtypes import bfloat16
 
 import singe_ptx as sp
 from singe_ptx import ops
-from tests.operations import CALLS, as_tensor, check, from_any
+from tests.operations import CALLS, as_tensor, check, from_any, results_of
 
 # Each of these changes what an array means, so an answer must be the reference's for the changed call.
 RESHAPINGS = {
@@ -48,7 +48,7 @@ def refused_or_right(name, function, arguments, *meanings, convert=np.copy):
     """`meanings` are the calls whose reference result would be right."""
     given = [convert(each) if isinstance(each, np.ndarray) and each.ndim else each for each in arguments]
     try:
-        results = function(*given)
+        results = results_of(function, name, given)
     except sp.ArgumentError:
         return None
     faults = []

@@ -3,7 +3,7 @@ import importlib
 import pytest
 
 import singe_ptx as sp
-from tests.operations import BIAS, CALLS, HALF, WEIGHT, X, arguments_of, as_tensor, check, from_any
+from tests.operations import BIAS, CALLS, HALF, WEIGHT, X, arguments_of, as_tensor, check, from_any, results_of
 
 
 @pytest.fixture
@@ -20,10 +20,14 @@ def layer(torch_ops):
 @pytest.mark.parametrize("name", CALLS)
 def test_each_operator_is_right_and_passes_opcheck(torch, torch_ops, name):
     operator, arguments = getattr(torch_ops, name), tuple(arguments_of(name, as_tensor))
-    check(name, operator(*arguments), from_any)
+    check(name, results_of(operator, name, arguments), from_any)
     # The schema test compares its inputs with allclose, which torch lacks for fp8.
     utilities = ["test_autograd_registration", "test_faketensor", "test_aot_dispatch_dynamic"]
-    torch.library.opcheck(operator, arguments, test_utils=utilities + ["test_schema"] * (name != "linear_fp8"))
+    torch.library.opcheck(
+        getattr(torch.ops.singe_ptx, name).default,
+        arguments,
+        test_utils=utilities + ["test_schema"] * (name != "linear_fp8"),
+    )
 
 
 def test_compiled_whole_with_dynamic_shapes(torch, layer):

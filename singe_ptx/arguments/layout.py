@@ -2,7 +2,7 @@
 
 from math import prod
 from types import SimpleNamespace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,6 +24,7 @@ class Layout(NamedTuple):
     strides: tuple[int, ...]
     misalignment: int = 0  # bytes past a 16-byte boundary
     known: bool = True
+    packing: Any = None  # of a QuantizedWeight, whose memory is flat bytes: a hashable value with its `shape`
 
     @classmethod
     def compact(cls, dtype: str, *shape: int) -> "Layout":

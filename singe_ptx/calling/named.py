@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..arguments.readers import read_address, read_array
-from ..arguments.scalars import element_pattern
+from ..arguments.readers import is_array, read_address, read_array
+from ..arguments.scalars import CONVERTERS, element_pattern
 from ..devices.protocol import Device
 from ..errors import ArgumentError
 from ..kernels import registry
@@ -33,6 +33,9 @@ class NamedKernel(Front):
             convert = self.scalar_converter(arguments, name)
             (arguments.late if parameter.is_late else arguments.settings)[name] = convert(value)
             return
+        if parameter.number and not is_array(value):
+            arguments.late[name] = self.scalar_converter(arguments, name)(value)
+            return
         if isinstance(value, int | np.integer) and not isinstance(value, bool):
             if len(parameter.dtypes) > 1:
                 raise ArgumentError(
@@ -49,7 +52,8 @@ class NamedKernel(Front):
 
     def scalar_converter(self, arguments: Arguments, name: str) -> Callable[[float], Any]:
         parameter = self._kernel.by_name[name]
-        assert isinstance(parameter, Scalar)
+        if isinstance(parameter, Array):
+            return CONVERTERS[parameter.number]
         if parameter.element_of:
             return partial(element_pattern, dtype=arguments.operands[parameter.element_of].layout.dtype)
         return parameter.convert

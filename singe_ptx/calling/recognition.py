@@ -12,6 +12,8 @@ Values = tuple[Any, ...]
 Names = tuple[str, ...]  # of the arguments that were passed by name
 Recogniser = Callable[[Values, Names], list[Any] | None]
 
+# Ours, which each have a `_fingerprint`, a `pointer` and an `_allocation`.
+OWN_TYPES: set[type] = {DeviceArray}
 _BY_VALUE = {int, bool, str, type(None)}
 
 
@@ -35,7 +37,7 @@ def fingerprint(values: Values, names: Names) -> tuple[tuple | None, list[Any]]:
             )
             late.append(address)
             continue
-        if kind is DeviceArray:
+        if kind in OWN_TYPES:
             key.append(value._fingerprint)
             late.append(value.pointer)
             continue
@@ -59,12 +61,12 @@ def recogniser(example: Values, example_names: Names) -> Recogniser:
     It gives the values with each tensor replaced by its address, and only if the call has the example's fingerprint.
     """
     tensors = [i for i, value in enumerate(example) if type(value) in PLAIN_TYPES]
-    has_only_tensors = tensors and DeviceArray not in map(type, example)
-    are_alike = _tensor_guard([example[i] for i in tensors]) if has_only_tensors else None
+    are_alike = _tensor_guard([example[i] for i in tensors]) if tensors else None
     if not are_alike:
         return lambda values, names: None
     count, misalignments = len(example), [(i, example[i].data_ptr() & 15) for i in tensors]
     scalars = [i for i in range(count) if i not in tensors]
+    own = [i for i in scalars if type(example[i]) in OWN_TYPES]
     scalars_key, _ = fingerprint(tuple(example[i] for i in scalars), ())
 
     def recognise(values: Values, names: Names) -> list[Any] | None:
@@ -79,6 +81,8 @@ def recogniser(example: Values, example_names: Names) -> Recogniser:
             late[i] = address = values[i].data_ptr()
             if address & 15 != misalignment:
                 return None
+        for i in own:
+            late[i] = values[i].pointer
         return late
 
     return recognise

@@ -9,13 +9,12 @@ from typing import Any, Generic, TypeVar
 
 from ..arguments.placement import stream_source
 from ..arguments.tensors import PLAIN_TYPES
-from ..array import DeviceArray
 from ..devices.protocol import DEFAULT_STREAM
 from ..errors import ArgumentError
 from ..stream import handle_of
 from .bound import BoundCall
 from .front import Front
-from .recognition import Names, Recogniser, Values, fingerprint, recogniser
+from .recognition import OWN_TYPES, Names, Recogniser, Values, fingerprint, recogniser
 
 MAX_REPEATS = 512
 
@@ -31,7 +30,7 @@ class Repeat:
         self._values = call.values()
         self._latest: tuple[list[Any], dict[str, Any]] = ([], {})
         self._addresses = [(i, name) for i, name in enumerate((*names, *more)) if name in operands]
-        self._own = [i for i, value in enumerate(values) if type(value) is DeviceArray]
+        self._own = [i for i, value in enumerate(values) if type(value) in OWN_TYPES]
         self._spans = [
             (i, layout.span, layout.itemsize)
             for i, name in enumerate(names)

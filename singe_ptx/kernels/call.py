@@ -21,7 +21,7 @@ class Call:
     def __init__(self, kernel: Kernel, arguments: Mapping[str, Any]) -> None:
         self.kernel = kernel
         self._arguments = {
-            parameter.name: arguments.get(parameter.name, parameter.default)
+            parameter.name: arguments.get(parameter.name, parameter.default if isinstance(parameter, Scalar) else None)
             for parameter in kernel.parameters
             if not (isinstance(parameter, Scalar) and parameter.is_late)
         }
@@ -31,7 +31,9 @@ class Call:
         """Runs the kernel's contract and the checks common to all kernels, and returns the problem."""
         for array in self.kernel.arrays:
             if layout := self.given(array.name):
-                if layout.dtype not in array.dtypes:
+                if layout.packing and not array.may_be_packed:
+                    self.refuse(array.name, "an array", "a QuantizedWeight")
+                if layout.dtype not in array.dtypes and not layout.packing:
                     self.refuse(array.name, f"dtype {' or '.join(array.dtypes)}", layout.dtype)
                 if layout.size and any(stride < 0 for _, stride in layout.axes):
                     self.refuse(array.name, "strides that are not negative", layout.strides)

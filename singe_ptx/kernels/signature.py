@@ -24,12 +24,18 @@ class Array:
     dtypes: tuple[str, ...]
     role: Literal["in", "out", "inout"] = "in"
     same_view_as: tuple[str, ...] = ()  # a written array may be exactly the same view as these, for work in place
-    default: Any = REQUIRED  # or None
+    default: Any = REQUIRED  # or None, or a number
     keyword_only: bool = False
+    number: str = (
+        ""  # the type of a number that may take its place. A contract then sees None, and a plan passes `Late`
+    )
+    may_be_packed: bool = False  # whether it takes a QuantizedWeight
 
     @property
     def annotation(self) -> str:
-        return f"{self.role} {'|'.join(self.dtypes) if len(self.dtypes) < 6 else 'any'}*"
+        return f"{self.role} {'|'.join(self.dtypes) if len(self.dtypes) < 6 else 'any'}*" + f" or {self.number}" * bool(
+            self.number
+        )
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ OPERATIONS: dict[str, Operation] = {}
 
 
 class _TensorRepeat(Repeat):
-    """A call on tensors alone, whose results and scratch memory come from torch."""
+    """A call on tensors, whose results and scratch memory come from torch."""
 
     def __init__(
         self, front: Operation, call: BoundCall, values: Values, keywords: Names, made: dict[str, Any]
@@ -62,9 +62,12 @@ def operation(**shapes: str) -> Callable[[Callable[Parameters, Result]], Callabl
                 bound = BoundCall.of(front, None, args, kwargs)
                 like = args[0] if args else kwargs[front.arrays[0]]
                 results, makers = _run(bound, like)
-                arrays = (each.owner for each in bound.arguments.operands.values())
-                if key and bound.is_on_device and all(type(each) in PLAIN_TYPES for each in arrays):
+                if key and bound.is_on_device and type(like) in PLAIN_TYPES:
                     repeats.add(key, _TensorRepeat(front, bound, values, keywords, makers))
+            for name in front.updated:
+                kinds.note_update(
+                    args[front.positional.index(name)] if name in front.positional[: len(args)] else kwargs.get(name)
+                )
             return results[0] if len(results) == 1 else tuple(results) or None
 
         return call

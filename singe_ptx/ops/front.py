@@ -7,7 +7,7 @@ from typing import Annotated, Any, TypeVar
 
 from ..arguments import scalars
 from ..arguments.layout import Layout
-from ..arguments.readers import read_array
+from ..arguments.readers import is_array, read_array
 from ..calling.front import Arguments, Front
 from ..calling.named import MAX_PROGRAMS
 from ..calling.program import Program
@@ -20,6 +20,7 @@ from .recipe import Recipe, View
 from .shapes import Sizes, checked_shape
 
 Array = TypeVar("Array", bound=Any)
+Updated = Annotated[Any, "an array that is changed in place"]
 Pair = int | tuple[int, int]
 DType = Annotated[Any, "a dtype of NumPy, ml_dtypes or torch"]  # a function sees its short name
 
@@ -37,6 +38,9 @@ def _text(value: Any) -> str:
     return str(value)
 
 
+_ARRAYS = (Array, Array | None, Updated, Updated | None, Array | float, Array | int)
+# The numbers that a function only passes on to its kernels. It sees a `Late` for each.
+_LATE: dict[Any, str] = {float: "f32", float | None: "f32", Array | float: "f32", Array | int: "i32"}
 # A function sees only Python's own scalars, whose arithmetic cannot wrap as NumPy's does.
 _SETTINGS: dict[Any, Callable[[Any], Any]] = {
     int: _integer,
@@ -56,15 +60,21 @@ class Operation(Front):
         self.signature = inspect.signature(function)
         parameters = self.signature.parameters
         self.positional = tuple(name for name, each in parameters.items() if each.kind is not each.KEYWORD_ONLY)
-        self.arrays = [name for name, each in parameters.items() if each.annotation in (Array, Array | None)]
+        self.arrays = [name for name, each in parameters.items() if each.annotation in _ARRAYS]
+        self.updated = [name for name, each in parameters.items() if each.annotation in (Updated, Updated | None)]
         if set(self.arrays) != set(shapes):
             raise TypeError(f"{self.name} must declare the shape of each of its arrays, {', '.join(self.arrays)}")
         self._settings = {name: _SETTINGS.get(each.annotation) for name, each in parameters.items()}
-        self._floats = {name: Late(name) for name, each in parameters.items() if each.annotation is float}
+        self._late = {name: _LATE[each.annotation] for name, each in parameters.items() if each.annotation in _LATE}
         self._program = lru_cache(maxsize=MAX_PROGRAMS)(self._load)
 
     def read(self, arguments: Arguments, name: str, value: Any) -> None:
-        if name in self._shapes:
+        if name in self.updated:
+            operand = arguments.operands[name] = read_array(value)
+            arguments.written.add(name)
+            if operand.read_only:
+                raise ArgumentError(f"expected an array that may be written; got one that may not: {operand.read_only}")
+        elif name in self._shapes and (name not in self._late or is_array(value)):
             kinds.require_no_gradient(value)
             operand = read_array(value)
             is_reversed = min(operand.layout.strides, default=0) < 0 and hasattr(value, "copy")
@@ -75,14 +85,15 @@ class Operation(Front):
             arguments.late[name] = self.scalar_converter(arguments, name)(value)
 
     def scalar_converter(self, arguments: Arguments, name: str) -> Callable[[float], Any]:
-        return scalars.CONVERTERS["f32"]
+        return scalars.CONVERTERS[self._late[name]]
 
     def program(self, arguments: Arguments, device: Device) -> Program:
         layouts = tuple([(name, operand.layout) for name, operand in arguments.operands.items()])
-        return self._program(device, layouts, tuple(arguments.settings.items()))
+        numbers = [(name, Late(name)) for name in arguments.late]
+        return self._program(device, layouts, (*arguments.settings.items(), *numbers))
 
     def _load(self, device: Device, layouts: tuple[tuple[str, Layout], ...], settings: tuple) -> Program:
-        recipe = Recipe(device)
+        recipe = Recipe(device, self.updated)
         results = self.write(recipe, dict(layouts), dict(settings))
         program = Program.of_plan(device, recipe.plan(results), recipe.separations)
         program.results = results
@@ -94,14 +105,15 @@ class Operation(Front):
         sizes: Sizes = {}
         for name, declared in self._shapes.items():
             if layout := layouts.get(name):
+                view = View(recipe, name, name, layout)
                 try:
                     if min(layout.strides, default=0) < 0 and layout.size:
                         raise ArgumentError(f"expected strides that are not negative; got {layout.strides}")
-                    shape = checked_shape(declared, layout.shape, sizes)
+                    shape = checked_shape(declared, view.shape, sizes)
                 except ArgumentError as error:
                     raise ArgumentError(f"{name}: {error}") from None
-                views[name] = View(recipe, name, name, layout).reshape(*shape)
-        returned = self._function(**views, **settings, **self._floats)
+                views[name] = view.reshape(*shape)
+        returned = self._function(**views, **settings)
         return {each.name: each.layout for each in ([returned] if isinstance(returned, View) else returned or ())}
 
     def sketch(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Layout]:
@@ -110,8 +122,12 @@ class Operation(Front):
         given.apply_defaults()
         values = {name: value for name, value in given.arguments.items() if value is not None}
         try:
-            layouts = kinds.layouts_without_memory({name: values[name] for name in self.arrays if name in values})
+            tensors = {
+                name: value for name, value in values.items() if name in self._shapes and hasattr(value, "shape")
+            }
             settings = {name: convert(value) for name, value in values.items() if (convert := self._settings[name])}
-            return self.write(Recipe(None), layouts, settings)
+            settings |= {name: Late(name) for name in values if name in self._late and name not in tensors}
+            layouts = kinds.layouts_without_memory(tensors)
+            return self.write(Recipe(None, self.updated), layouts, settings)
         except ArgumentError as error:
             raise ArgumentError(f"{self.name}: {error}") from None

@@ -29,6 +29,12 @@ def require_no_gradient(value: Any) -> None:
             raise ArgumentError("expected no need for a gradient, since there is none; use torch.no_grad()")
 
 
+def note_update(value: Any) -> None:
+    """Lets autograd know that a tensor which it may have saved has changed."""
+    if is_tensor(value):
+        sys.modules["torch"].autograd.graph.increment_version(value)
+
+
 def layouts_without_memory(tensors: dict[str, Any]) -> dict[str, Layout]:
     """Of fake or meta tensors. torch comes this way if even one is on the meta device, and launches nothing."""
     first, *_ = tensors

@@ -4,12 +4,12 @@ The recipe becomes one plan. Arrays that the function makes and does not return 
 """
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from math import prod
 from typing import Any, NamedTuple
 
 from ..arguments.layout import ALIGNMENT, Layout, compact_strides, merge_axes
-from ..arguments.scalars import element_pattern
+from ..arguments.scalars import CONVERTERS, element_pattern
 from ..array import DeviceArray, to_device
 from ..calling.named import separations_of
 from ..calling.program import Separation
@@ -19,7 +19,7 @@ from ..kernels import registry
 from ..kernels.call import Call, Footprint
 from ..kernels.plan import SCRATCH, Argument, Late, Plan, Pointer, TensorMap
 from ..kernels.quant.formats import NF4_LEVELS
-from ..kernels.signature import Kernel, Scalar
+from ..kernels.signature import Array, Kernel, Scalar
 from ..kernels.strided_copy import plan_strided_copy
 
 _SPELLINGS = {"act": "activation"}  # of the kernels' scalars, in `ops`
@@ -39,7 +39,7 @@ class View(NamedTuple):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.layout.shape
+        return self.layout.packing.shape if self.layout.packing else self.layout.shape
 
     @property
     def dtype(self) -> str:
@@ -52,7 +52,11 @@ class View(NamedTuple):
         return View(self.recipe, self.name, self.label, layout, self.offset + skipped)
 
     def reshape(self, *shape: int) -> "View":
-        return self if shape == self.shape else dense(self).strided(shape, compact_strides(shape))
+        if shape == self.shape:
+            return self
+        if self.layout.packing:
+            raise ArgumentError(f"{self.label}: expected shape {list(shape)}; got {list(self.shape)}")
+        return dense(self).strided(shape, compact_strides(shape))
 
 
 class _Part(NamedTuple):
@@ -64,8 +68,8 @@ class _Part(NamedTuple):
 class Recipe:
     """With no `device` it only makes the results' shapes, which may be symbolic, as when torch traces."""
 
-    def __init__(self, device: Device | None) -> None:
-        self.device = device
+    def __init__(self, device: Device | None, updated: Collection[str]) -> None:
+        self.device, self.updated = device, updated
         self.made: dict[str, Layout] = {}
         self.separations: list[Separation] = []
         self.parts: list[_Part] = []
@@ -126,21 +130,28 @@ def dense(view: Any) -> Any:
     """The array itself if it is row-major, else such a copy."""
     if view is None or not view.recipe.device or view.layout.is_compact:
         return view
+    if view.name in view.recipe.updated:
+        expected = (
+            "an array whose leading axes are evenly spaced and whose last is contiguous, since it is changed in place"
+        )
+        raise ArgumentError(f"{view.label}: expected {expected}; got strides {view.layout.strides}")
     copy = empty(view, view.shape)._replace(label=view.label)
     copy_into(copy, view)
     return copy
 
 
-def as_rows(view: Any) -> Any:
-    """As a matrix with a contiguous last axis. It is copied only if its rows are not evenly spaced."""
+def as_rows(view: Any, kept: int = 1) -> Any:
+    """With one axis for all but the last `kept`, and the last contiguous. It is copied only if it has no such view."""
     if view is None:
         return None
-    *leading, width = view.shape
-    if view.recipe.device and view.layout.has_compact_rows and view.layout.size:
-        (count, stride), *others = merge_axes(tuple(leading), view.layout.strides[:-1])
+    leading, inner = view.shape[:-kept], view.shape[-kept:]
+    if view.recipe.device and view.layout.has_compact_rows and view.layout.size and not view.layout.packing:
+        (count, stride), *others = merge_axes(leading, view.layout.strides[:-kept])
         if not others:
-            return view.strided((count, width), (stride if count > 1 else width, 1))
-    return view.reshape(prod(leading), width)
+            return view.strided(
+                (count, *inner), (stride if count > 1 else prod(inner), *view.layout.strides[-kept:-1], 1)
+            )
+    return view.reshape(prod(leading), *inner)
 
 
 def rows_of(view: Any) -> Any:
@@ -170,7 +181,11 @@ def _typed_names(pattern: str) -> dict[str, str]:
 
 @functools.cache
 def _late_defaults(kernel: Kernel) -> dict[str, Any]:
-    return {each.name: each.default for each in kernel.parameters if isinstance(each, Scalar) and each.is_late}
+    return {
+        each.name: each.default
+        for each in kernel.parameters
+        if (each.is_late if isinstance(each, Scalar) else each.number)
+    }
 
 
 def run(name: str, *args: Any, **kwargs: Any) -> None:
@@ -200,6 +215,8 @@ def run(name: str, *args: Any, **kwargs: Any) -> None:
 
 def _converted(parameter: Any, value: Any, views: dict[str, View]) -> Any:
     try:
+        if isinstance(parameter, Array):
+            return CONVERTERS[parameter.number](value)
         if parameter.element_of:
             return element_pattern(value, views[parameter.element_of].dtype)
         return parameter.convert(value)

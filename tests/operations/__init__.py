@@ -1,11 +1,16 @@
 """A small call of each of `singe_ptx.ops`, with its float64 result."""
 
+import importlib
+import inspect
+import pkgutil
 from functools import partial
 
 import numpy as np
 from ml_dtypes import float8_e4m3fn
 
 import singe_ptx as sp
+from singe_ptx import ops
+from singe_ptx.ops.calling import OPERATIONS
 from tests.harness import assert_close, random
 from tests.reference import conv, layers, quant
 from tests.reference.activations import activate
@@ -102,9 +107,29 @@ CALLS = {
     "causal_conv1d_silu": ((X, TAPS[:4, 0], ROW[:4]), lambda x, w, b: conv.causal_silu(x, w, b, x.shape[2])),
 }
 
+UPDATED = {name: each.updated for name, each in OPERATIONS.items() if each.updated}
+# A family may keep its calls in a module of its own, here.
+for module in pkgutil.iter_modules(__path__):
+    CALLS |= importlib.import_module(f"{__name__}.{module.name}").CALLS
+
 
 def arguments_of(name, convert):
-    return [convert(each) if isinstance(each, np.ndarray) else each for each in CALLS[name][0]]
+    return [
+        convert(each.copy(order="K") if name in UPDATED else each) if isinstance(each, np.ndarray) else each
+        for each in CALLS[name][0]
+    ]
+
+
+def results_of(function, name, arguments):
+    """What a call returns, and after that the arrays that it changed in place."""
+    results = function(*arguments)
+    given = zip(inspect.signature(getattr(ops, name)).parameters, arguments, strict=False)
+    changed = tuple(value for key, value in given if key in UPDATED.get(name, ()) and value is not None)
+    return (
+        (*(results if isinstance(results, tuple) else [] if results is None else [results]), *changed)
+        if changed
+        else results
+    )
 
 
 def check(name, results, to_numpy, arguments=None):

@@ -1,0 +1,1 @@
+"""What a decoder needs between its products."""
