@@ -1,16 +1,11 @@
-"""The calls that the layers of well-known models make, and the steps that those are planned as."""
+"""Linear and MoE layers."""
 
-from collections.abc import Collection, Iterator
 from itertools import product
 
 from singe_ptx.arguments.layout import Layout
-from singe_ptx.devices.traits import Traits
-from singe_ptx.kernels import registry
-from singe_ptx.kernels.call import Call
 from singe_ptx.kernels.linear.samples import layer_sample
-from singe_ptx.kernels.plan import Step
-from singe_ptx.kernels.signature import Kernel, Sample
-from singe_ptx.kernels.variants import SAMPLE_SM_COUNT
+
+from . import Calls
 
 # Inputs x outputs, of Llama 3 1B and 8B, Qwen3 0.6B, SmolLM2 135M and BERT.
 LINEAR = [
@@ -20,8 +15,6 @@ LINEAR = [
 # Experts, choices, and the outer and inner widths, of Qwen3 30B, Mixtral and OLMoE.
 EXPERTS = [(128, 8, 2048, 768), (8, 2, 4096, 14336), (64, 8, 2048, 1024)]
 TOKENS = (1, 3, 8, 24, 48, 100, 200, 384, 700, 2048, 8192)
-
-Calls = Iterator[tuple[str, Sample]]
 
 
 def _linear() -> Calls:
@@ -54,13 +47,6 @@ def _layers() -> Calls:
         yield "moe_layer", {name: Layout.compact("bf16", *shape) for name, shape in shapes.items()} | routing
 
 
-def layer_calls() -> Calls:
+def calls() -> Calls:
     yield from _linear()
     yield from _layers()
-
-
-def layer_steps(kernels: Collection[Kernel], arch: int) -> Iterator[Step]:
-    traits = Traits.of(arch, SAMPLE_SM_COUNT)
-    for name, sample in layer_calls():
-        if (kernel := registry.find(name)) in kernels:
-            yield from kernel.plan(Call(kernel, sample).describe(), traits).steps
