@@ -5,6 +5,9 @@ from .attention import *
 from .calling import OPERATIONS
 from .convolutions import *
 from .decoder import *
+from .experts import *
+from .fp8 import *
+from .layers import *
 from .pointwise import *
 from .products import *
 from .rows import *
