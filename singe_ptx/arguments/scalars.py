@@ -31,6 +31,12 @@ def integer(value: Any, low: int, high: int, type_name: str) -> int:
     raise ArgumentError(f"expected {type_name}, an integer from {low} to {high}; got {shown(value)}")
 
 
+def pair(value: Any) -> tuple[int, int]:
+    """Two integers, or one that serves as both."""
+    first, second = value if isinstance(value, tuple | list) and len(value) == 2 else (value, value)
+    return integer(first, -(2**63), 2**63 - 1, "an int"), integer(second, -(2**63), 2**63 - 1, "an int")
+
+
 def real(value: Any, type_name: str) -> float:
     if isinstance(value, int | float) or (isinstance(value, np.generic) and value.dtype.name in SHORT_NAMES):
         try:
@@ -87,4 +93,5 @@ CONVERTERS: dict[str, Callable[[Any], Any]] = {
     },
     **{name: partial(real, type_name=name) for name in _SMALLEST_OVERFLOW},
     "bool": flag,
+    "pair": pair,
 }

@@ -33,6 +33,9 @@ class TensorShape:
     box: tuple[int, ...]
     swizzle: int = 0  # 0, 32, 64 or 128 bytes
     steps: tuple[int, ...] | None = None  # takes every step-th element of the box along each axis
+    # For im2col mode: how far the first and the last base pixel lie from an image's own, along each of its axes.
+    # The box is then (channels, pixels), and its pixels are consecutive bases, through rows and images.
+    corners: tuple[tuple[int, ...], tuple[int, ...]] | None = None
 
 
 class ParameterBlock(NamedTuple):

@@ -43,7 +43,7 @@ class Scalar:
     """A default of None means that the contract infers the value."""
 
     name: str
-    type: str  # a dtype's short name, "str" with `choices`, or "element" with `element_of`
+    type: str  # a dtype's short name, "pair" of integers, "str" with `choices`, or "element" with `element_of`
     default: Any = None
     choices: tuple[str, ...] = ()
     keyword_only: bool = False

@@ -27,11 +27,6 @@ DType = Annotated[Any, "a dtype of NumPy, ml_dtypes or torch"]  # a function see
 _integer = partial(scalars.integer, low=-(2**63), high=2**63 - 1, type_name="an int")
 
 
-def _pair(value: Any) -> tuple[int, int]:
-    first, second = value if isinstance(value, tuple | list) and len(value) == 2 else (value, value)
-    return _integer(first), _integer(second)
-
-
 def _text(value: Any) -> str:
     if not isinstance(value, str):
         raise ArgumentError(f"expected a str; got {scalars.shown(value)}")
@@ -45,7 +40,7 @@ _LATE: dict[Any, str] = {float: "f32", float | None: "f32", Array | float: "f32"
 _SETTINGS: dict[Any, Callable[[Any], Any]] = {
     int: _integer,
     int | None: _integer,
-    Pair: _pair,
+    Pair: scalars.pair,
     DType: short_name,
     bool: scalars.flag,
     str: _text,
