@@ -1,4 +1,4 @@
-"""The ways in which weights are stored. ptx/quant/parts/weights.ptx decodes them."""
+"""The ways in which weights are stored. ptx/lib/formats/ decodes them."""
 
 import numpy as np
 
