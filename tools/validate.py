@@ -68,7 +68,7 @@ def _fits(parameter: Variable, argument: object) -> bool:
 def faults_of(step: Step, arch: int, old_ptxas: str | None) -> tuple[list[str], str]:
     """What is wrong with a step on one architecture, and the resources that it uses there."""
     try:
-        source, entry, _ = step.variant.code()
+        source, entry = step.variant.code().source, step.variant.code().entry
         faults = list(argument_faults(step))
         target = f"sm_{arch}a" if ptxas.own_arch(source).endswith("a") else f"sm_{arch}"
         assembly = assemble_source(source, target, old_ptxas)

@@ -1,6 +1,7 @@
 """Integer arithmetic that the planners share."""
 
 import struct
+from functools import lru_cache
 
 
 def cdiv(count: int, size: int) -> int:
@@ -8,7 +9,7 @@ def cdiv(count: int, size: int) -> int:
 
 
 def round_up(count: int, size: int) -> int:
-    return cdiv(count, size) * size
+    return count + -count % size
 
 
 def clamp(value: int, least: int, most: int) -> int:
@@ -31,6 +32,7 @@ def reciprocal(value: int) -> tuple[int, int]:
     return cdiv(1 << shift, value), shift
 
 
+@lru_cache(maxsize=1024)
 def divisor(value: int) -> bytes:
     """The argument with which ptx/lib/divide.ptx divides by `value`."""
     multiplier, shift = reciprocal(value)

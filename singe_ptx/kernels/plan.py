@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
-from typing import Any, NamedTuple, TypeAlias
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple, TypeAlias, cast
 
 from ..devices.protocol import TensorShape
 from ..devices.traits import Geometry, Traits, sides
@@ -47,10 +47,19 @@ class TensorMap(NamedTuple):
 Argument: TypeAlias = int | float | bytes | Pointer | Late | TensorMap
 
 
-class Code(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Code:
     source: Source
     entry: Function
-    exports: Mapping[str, Any] = {}
+    exports: Mapping[str, Any] = field(default_factory=dict)
+
+    @cached_property
+    def parameter_names(self) -> list[str]:
+        return [parameter.name for parameter in self.entry.parameters]
+
+    @cached_property
+    def is_dependent(self) -> bool:
+        return "griddepcontrol.wait;" in self.source.text
 
 
 class Variant(NamedTuple):
@@ -93,6 +102,7 @@ class Step(NamedTuple):
     why: str
     shared_bytes: int = 0
     spreads: bool = False  # as in `Geometry`
+    cluster: tuple[int, ...] | None = None  # where the file leaves that to the launch
 
     @classmethod
     def of(
@@ -102,21 +112,23 @@ class Step(NamedTuple):
         arguments: Mapping[str, Argument],
         why: str,
         spreads: bool = False,
+        cluster: tuple[int, ...] | None = None,
     ) -> "Step":
         """For a file that exports its THREADS, and its SHARED_BYTES if it has dynamic shared memory."""
         exports = variant.exports
-        return cls(variant, grid, exports["THREADS"], arguments, why, exports.get("SHARED_BYTES", 0), spreads)
+        return cls(variant, grid, exports["THREADS"], arguments, why, exports.get("SHARED_BYTES", 0), spreads, cluster)
 
     def geometry(self) -> Geometry:
-        dependent = "griddepcontrol.wait;" in self.variant.code().source.text
-        return Geometry(sides(self.grid), sides(self.block), self.shared_bytes, None, dependent, self.spreads)
+        cluster, dependent = sides(self.cluster) if self.cluster else None, self.variant.code().is_dependent
+        return Geometry(sides(self.grid), sides(self.block), self.shared_bytes, cluster, dependent, self.spreads)
 
     def ordered_arguments(self) -> list[Argument]:
-        names = [parameter.name for parameter in self.variant.code().entry.parameters]
-        if set(names) != set(self.arguments):
+        names = self.variant.code().parameter_names
+        ordered = list(map(self.arguments.get, names))
+        if len(names) != len(self.arguments) or None in ordered:
             unmatched = ", ".join(sorted(set(names) ^ set(self.arguments)))
             raise SingeError(f"the plan and the entry of {self.variant} disagree on the parameters {unmatched}")
-        return [self.arguments[name] for name in names]
+        return cast(list[Argument], ordered)
 
 
 @dataclass

@@ -39,9 +39,10 @@ class Stored(NamedTuple):
     @property
     def has_aligned_rows(self) -> bool:
         """Whether every row starts on a 16-byte boundary."""
-        layout = self.layout
-        outer = zip(layout.shape[:-1], layout.strides, strict=False)
-        return not (layout.misalignment or any(n > 1 and stride * layout.itemsize % 16 for n, stride in outer))
+        layout, strides = self.layout, 0
+        for length, stride in zip(layout.shape[:-1], layout.strides, strict=False):
+            strides |= stride if length > 1 else 0
+        return not (layout.misalignment or strides * layout.itemsize % ALIGNMENT)
 
     @property
     def has_whole_chunks(self) -> bool:

@@ -9,12 +9,15 @@ def cut(monkeypatch):
     """Makes the planner take one tile and split, which it would otherwise choose only at sizes too large to emulate."""
 
     def choose(tile, splits=1):
-        def forced(product, tiles, traits):
-            tiles = list(tiles)
-            return tiling.tiling_of(product, tile if tile in tiles else tiles[0], splits)
+        def forced(extent, tiles, traits):
+            return tiling.tiling_of(extent, tile if tile in tiles else tiles[0], splits)
 
         monkeypatch.setattr(plan, "choose_tiling", forced)
+        forget()
+
+    def forget():
         named._program.cache_clear()
+        plan.cut_columns.cache_clear()
 
     yield choose
-    named._program.cache_clear()
+    forget()

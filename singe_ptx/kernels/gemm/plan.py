@@ -1,7 +1,7 @@
 """Chooses the kernels for a dense product."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 
 from ...arguments.layout import Layout
 from ...devices.traits import Traits
@@ -16,7 +16,7 @@ from ..tiles.tma import is_within_tma_limits
 from . import steps, tiling
 from .planes import planes_bytes, split_into_planes
 from .problem import Product
-from .tiling import Tile, Tiling, choose_tiling, partial_bytes, partial_pitch
+from .tiling import Extent, Tile, Tiling, choose_tiling
 
 # By the size of an element. Fewer would leave too few loads in flight, but wide types have a slower alternative.
 _MATVEC_COLUMNS_PER_SM = {2: 16, 4: 4, 8: 4}
@@ -50,7 +50,8 @@ def plan_tiles(plan: Plan, product: Product, traits: Traits) -> Plan:
     elif not traits.has_mma(dtype):
         _plan_fma(plan, product, traits, f"sm_{traits.arch} has no mma.sync for {dtype}")
     elif dtype == "f64":
-        _multiply(plan, product, choose_tiling(product, tiling.MMA_F64_TILES, traits), traits, steps.mma_f64_step)
+        chosen = choose_tiling(Extent.of(product), tiling.MMA_F64_TILES, traits)
+        _multiply(plan, product, chosen, traits, steps.mma_f64_step)
     else:
         _plan_16_bit(plan, product, traits)
     return plan
@@ -58,8 +59,9 @@ def plan_tiles(plan: Plan, product: Product, traits: Traits) -> Plan:
 
 def unsplit_mma_step(product: Product, traits: Traits) -> Step:
     """One launch that needs no scratch memory, for 16-bit operands in whole aligned chunks."""
-    tiles = [tile for tile in tiling.MMA_TILES if _suits(tile, product, traits)]
-    return steps.mma_step(product, choose_tiling(product, tiles, traits, counts=(1,)), traits)
+    extent = Extent.of(product)
+    tiles = tuple(tile for tile in tiling.MMA_TILES if _suits(tile, extent, traits))
+    return steps.mma_step(product, choose_tiling(extent, tiles, traits, counts=(1,)), traits)
 
 
 def _streams(product: Product) -> bool:
@@ -85,61 +87,63 @@ def _has_few_rows(product: Product, traits: Traits) -> bool:
 
 
 def _plan_16_bit(plan: Plan, product: Product, traits: Traits) -> None:
-    operands = {"lhs": product.lhs, "rhs": product.rhs}
-    has_tma = traits.has_tma and traits.has_wgmma and all(map(is_within_tma_limits, operands.values()))
-    misaligned = {
-        name: matrix
-        for name, matrix in operands.items()
-        if not (matrix.has_aligned_rows if has_tma else matrix.has_whole_chunks)
-    }
-    tiles = [tile for tile in (tiling.WGMMA_TILES if has_tma else tiling.MMA_TILES) if _suits(tile, product, traits)]
-    parts = _cut_columns(product, tiles, traits)
-    sums_bytes = sum(partial_bytes(product.with_columns(*span), chosen.splits) for span, chosen in parts.items())
-    if not _scratch_allows(product, sums_bytes + sum(map(repacked_bytes, misaligned.values()))):
-        _plan_fma(plan, product, traits, "aligned copies of the operands would take too much scratch memory")
-        return
-    operands |= {name: repack(plan, matrix, traits) for name, matrix in misaligned.items()}
-    aligned = product._replace(lhs=operands["lhs"], rhs=operands["rhs"])
-    for span, chosen in parts.items():
-        _multiply(plan, aligned.with_columns(*span), chosen, traits, steps.wgmma_step if has_tma else steps.mma_step)
+    lhs, rhs = product.lhs, product.rhs
+    has_tma = traits.has_tma and traits.has_wgmma and is_within_tma_limits(lhs) and is_within_tma_limits(rhs)
+    misaligned = [each for each in (lhs, rhs) if not (each.has_aligned_rows if has_tma else each.has_whole_chunks)]
+    parts = cut_columns(Extent.of(product), has_tma, traits)
+    if misaligned:
+        sums_bytes = sum(extent.partial_bytes(chosen.splits) for extent, chosen in parts)
+        if not _scratch_allows(product, sums_bytes + sum(map(repacked_bytes, misaligned))):
+            _plan_fma(plan, product, traits, "aligned copies of the operands would take too much scratch memory")
+            return
+        lhs, rhs = (repack(plan, each, traits) if each in misaligned else each for each in (lhs, rhs))
+        product = product._replace(lhs=lhs, rhs=rhs)
+    start = 0
+    for extent, chosen in parts:
+        part = product.with_columns(start, start + extent.columns) if len(parts) > 1 else product
+        _multiply(plan, part, chosen, traits, steps.wgmma_step if has_tma else steps.mma_step)
+        start += extent.columns
 
 
-def _suits(tile: Tile, product: Product, traits: Traits) -> bool:
+def _suits(tile: Tile, extent: Extent, traits: Traits) -> bool:
     """An operand that is not K-major comes in boxes 64 wide, and shared memory must hold two stages, or three."""
-    has_whole_boxes = (product.lhs_k_major or not tile.rows % 64) and (product.rhs_k_major or not tile.columns % 64)
+    has_whole_boxes = (extent.lhs_k_major or not tile.rows % 64) and (extent.rhs_k_major or not tile.columns % 64)
     ring_bytes = (2 if traits.arch < 80 else 3) * 128 * (tile.rows + tile.columns)
     if not has_whole_boxes or ring_bytes > traits.shared_bytes:
         return False
     if tile.blocks > 1:  # such blocks may crowd onto one SM, which is harmless only while memory bounds them
-        return product.rows <= tile.rows
-    return tile.rows <= 32 or product.rows > 32 or not product.lhs_k_major
+        return extent.rows <= tile.rows
+    return tile.rows <= 32 or extent.rows > 32 or not extent.lhs_k_major
 
 
-def _cut_columns(product: Product, tiles: list[Tile], traits: Traits) -> dict[tuple[int, int], Tiling]:
-    """A tiling for each span of columns. What would make a last, nearly empty wave gets a launch of its own."""
-    largest, columns = tiles[0], product.columns
-    tiles_in_column = product.batches * cdiv(product.rows, largest.rows)
+@lru_cache(maxsize=tiling.CACHED_CHOICES)
+def cut_columns(extent: Extent, has_tma: bool, traits: Traits) -> list[tuple[Extent, Tiling]]:
+    """Spans of columns, with their tilings. What would make a last, nearly empty wave gets a launch of its own."""
+    tiles = tuple(
+        each for each in (tiling.WGMMA_TILES if has_tma else tiling.MMA_TILES) if _suits(each, extent, traits)
+    )
+    largest, columns = tiles[0], extent.columns
+    tiles_in_column = extent.batches * cdiv(extent.rows, largest.rows)
     whole_waves = tiles_in_column * cdiv(columns, largest.columns) // traits.sm_count
     cut = whole_waves * traits.sm_count // tiles_in_column * largest.columns
-    options = [[(0, columns)], [(0, cut), (cut, columns)]] if 0 < cut < columns else [[(0, columns)]]
-    plans = [{span: choose_tiling(product.with_columns(*span), tiles, traits) for span in spans} for spans in options]
-    return min(plans, key=lambda parts: _cost(product, parts, traits))
+    options = [[extent]] + [[extent._replace(columns=each) for each in (cut, columns - cut)]] * (0 < cut < columns)
 
+    def cost(parts: list[tuple[Extent, Tiling]]) -> float:
+        return sum(tiling.nanoseconds(*part, traits) for part in parts) * _SECOND_LAUNCH_MARGIN ** (len(parts) - 1)
 
-def _cost(product: Product, parts: dict[tuple[int, int], Tiling], traits: Traits) -> float:
-    total = sum(tiling.nanoseconds(product.with_columns(*span), chosen, traits) for span, chosen in parts.items())
-    return total * _SECOND_LAUNCH_MARGIN ** (len(parts) - 1)
+    return min(([(span, choose_tiling(span, tiles, traits)) for span in spans] for spans in options), key=cost)
 
 
 def _plan_f32(plan: Plan, product: Product, traits: Traits) -> None:
     if not traits.has_wgmma:
         _plan_fma(plan, product, traits, "f32 accuracy needs multiply-adds")
         return
-    on_planes = choose_tiling(product, tiling.PLANE_TILES, traits)
+    extent = Extent.of(product)
+    on_planes = choose_tiling(extent, tiling.PLANE_TILES, traits)
     if not (
         product.reduction >= _MIN_PLANE_REDUCTION
         and all(map(is_within_tma_limits, (product.lhs, product.rhs)))
-        and _scratch_allows(product, planes_bytes(product) + partial_bytes(product, on_planes.splits))
+        and _scratch_allows(product, planes_bytes(product) + extent.partial_bytes(on_planes.splits))
         and _planes_pay(product, on_planes, traits)
     ):
         _plan_fma(plan, product, traits, "cutting the operands for the tensor cores would not pay")
@@ -156,13 +160,14 @@ def _plan_f32(plan: Plan, product: Product, traits: Traits) -> None:
 def _planes_pay(product: Product, on_planes: Tiling, traits: Traits) -> bool:
     # Two launches that read f32 and write the planes, and the launch that stands by.
     cutting = 4 * machine.LAUNCH_NANOSECONDS + machine.streaming_nanoseconds(planes_bytes(product) * 5 / 3, traits)
-    direct = choose_tiling(product, tiling.FMA_TILES, traits)
-    return cutting + tiling.nanoseconds(product, on_planes, traits) < tiling.nanoseconds(product, direct, traits)
+    extent = Extent.of(product)
+    direct = choose_tiling(extent, tiling.FMA_TILES, traits)
+    return cutting + tiling.nanoseconds(extent, on_planes, traits) < tiling.nanoseconds(extent, direct, traits)
 
 
 def _plan_fma(plan: Plan, product: Product, traits: Traits, why: str) -> None:
     tiles = tiling.FMA_F64_TILES if product.lhs.dtype == "f64" else tiling.FMA_TILES
-    _multiply(plan, product, choose_tiling(product, tiles, traits), traits, partial(steps.fma_step, why=why))
+    _multiply(plan, product, choose_tiling(Extent.of(product), tiles, traits), traits, partial(steps.fma_step, why=why))
 
 
 def _scratch_allows(product: Product, nbytes: int) -> bool:
@@ -176,9 +181,9 @@ def _multiply(plan: Plan, product: Product, chosen: Tiling, traits: Traits, *mak
         plan.steps += [make(product, chosen, traits) for make in makers]
         return
     dtype = "f64" if product.out.dtype == "f64" else "f32"
-    pitch = partial_pitch(product) // ITEMSIZE[dtype]
-    scratch = plan.reserve(partial_bytes(product, chosen.splits))
+    pitch = Extent.of(product).partial_pitch // ITEMSIZE[dtype]
     layout = Layout.compact(dtype, product.batches * chosen.splits, product.rows, pitch)
+    scratch = plan.reserve(layout.size * layout.itemsize)
     sums = Stored(scratch.name, layout, offset=scratch.offset)
     plan.steps += [make(product._replace(epilogue=Epilogue(sums)), chosen, traits) for make in makers]
     plan.steps.append(steps.sum_step(product, sums, chosen.splits, traits))

@@ -31,15 +31,15 @@ class Product(NamedTuple):
 
     @property
     def rows(self) -> int:
-        return self.lhs.layout.shape[2 - self.lhs_k_major]
+        return self.lhs.layout.shape[1 + self.lhs.transposed]
 
     @property
     def columns(self) -> int:
-        return self.rhs.layout.shape[2 - self.rhs_k_major] << self.is_interleaved
+        return self.rhs.layout.shape[2 - self.rhs.transposed] << self.is_interleaved
 
     @property
     def reduction(self) -> int:
-        return self.lhs.layout.shape[1 + self.lhs_k_major]
+        return self.lhs.layout.shape[2 - self.lhs.transposed]
 
     @property
     def lhs_k_major(self) -> int:

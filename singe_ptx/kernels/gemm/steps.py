@@ -1,5 +1,7 @@
 """The launch of each dense kernel, once its tiling is settled."""
 
+from functools import lru_cache
+
 from ...devices.traits import Traits
 from ..arithmetic import cdiv, divisor
 from ..plan import Argument, Pointer, Step, Variant
@@ -8,7 +10,7 @@ from ..tiles.epilogue import array_arguments
 from ..tiles.tma import interleaved_map, is_within_tma_limits, tensor_map
 from .planes import PLANES, Flags
 from .problem import Product
-from .tiling import Tiling
+from .tiling import CACHED_CHOICES, Tiling
 
 _BAND_ROWS = 2048
 FEW_ROWS = 16  # and the columns that a block of that kernel makes
@@ -31,9 +33,14 @@ def _work(product: Product, tiling: Tiling) -> dict[str, Argument]:
     down, across = tiling.counts(product)
     # A mask leaves the first rows. Going across first deals their tiles out evenly.
     band = 1 if product.is_masked else min(down, max(1, _BAND_ROWS * down // product.rows))
+    return _extent(product) | _schedule(tiling, down, across, band, product.reduction)
+
+
+@lru_cache(maxsize=CACHED_CHOICES)
+def _schedule(tiling: Tiling, down: int, across: int, band: int, reduction: int) -> dict[str, Argument]:
+    """For work_parameters in ptx/lib/schedule.ptx."""
     return {
-        **_extent(product),
-        "reduction": product.reduction,
+        "reduction": reduction,
         "split_length": tiling.split_length,
         "splits": divisor(tiling.splits),
         "slab_tiles": divisor(down * across),
@@ -56,9 +63,9 @@ def _constants(product: Product, tiling: Tiling) -> dict[str, object]:
     }
 
 
-def _why(reason: str, product: Product, tiling: Tiling) -> str:
+def _why(reason: str, pieces: int, tiling: Tiling) -> str:
     split = f", with the reduction in {tiling.splits} parts" if tiling.splits > 1 else ""
-    blocks = tiling.pieces(product) * tiling.tile.cluster
+    blocks = pieces * tiling.tile.cluster * tiling.tile.abreast
     return f"{reason}; the cheapest cut is {blocks} tile(s) of {tiling.tile.rows} x {tiling.tile.columns}{split}"
 
 
@@ -67,18 +74,27 @@ def wgmma_step(
 ) -> Step:
     tile, epilogue, store = tiling.tile, product.epilogue, _wgmma_store(product)
     lhs, rhs = planes[:2] if planes else (product.lhs, product.rhs)
+    down, across, pieces = tile.cluster, tile.abreast, tiling.pieces(product)
     # TMA is slow to fill whole rows with zeros, so a K-major box is no higher than its matrix.
-    height = min(tile.rows, product.rows) if product.lhs_k_major else tile.rows
-    width = min(tile.columns, product.columns) if product.rhs_k_major and tile.cluster == 1 else tile.columns
-    rhs_box, chunk = (64, (width if product.rhs_k_major else 64) // tile.cluster), 32 >> epilogue.gated
+    height = min(tile.rows, product.rows) if product.lhs_k_major and across == 1 else tile.rows
+    width = min(tile.columns, product.columns) if product.rhs_k_major and down == 1 else tile.columns
+    lhs_box = 64, (height if product.lhs_k_major else 64) // across
+    rhs_box, chunk = (64, (width if product.rhs_k_major else 64) // down), 32 >> epilogue.gated
     out_map = tensor_map(product.out, (chunk, 16), chunk * product.out.layout.itemsize) if store == "tma" else None
     arguments = {
         **epilogue.arguments(out_map),
         **_work(product, tiling),
-        "lhs_map": tensor_map(lhs, (64, height if product.lhs_k_major else 64)),
+        "lhs_map": tensor_map(lhs, lhs_box),
+        "lhs_share": lhs_box[1],
+        "lhs_sharers": 1 + (1 << down),
         "rhs_map": interleaved_map(rhs, rhs_box) if product.is_interleaved else tensor_map(rhs, rhs_box),
+        "rhs_share": rhs_box[1],
+        "rhs_sharers": (1 << down) - 1,
+        "sharing": (across > 1) + 2 * (down > 1),
+        "cluster_rows": tile.rows * down,
+        "cluster_columns": tile.columns * across,
         "loaded_bytes": (PLANES if planes else 1) * 128 * (height + width),
-        "pieces": tiling.pieces(product),
+        "pieces": pieces,
     }
     if planes:
         arguments |= {"flags": planes[2].pointer, "flag_count": planes[2].words}
@@ -88,13 +104,12 @@ def wgmma_step(
         T=lhs.dtype,
         PLANES=PLANES if planes else 1,
         **_constants(product, tiling),
-        CLUSTER=tile.cluster,
         STORE=store,
         BLOCKS=tile.blocks,
         ROOM=traits.shared_bytes_each(tile.blocks),
     )
-    grid = tile.cluster * min(max(1, traits.sm_count // tile.cluster), tiling.pieces(product))
-    return Step.of(variant, grid, arguments, _why("Hopper has wgmma and TMA", product, tiling))
+    grid = down * min(tile.clusters(traits), pieces), across
+    return Step.of(variant, grid, arguments, _why("Hopper has wgmma and TMA", pieces, tiling), cluster=(down, across))
 
 
 def _wgmma_store(product: Product) -> str:
@@ -119,7 +134,8 @@ def _pipelined_step(
     constants |= _constants(product, tiling) | {"PART_M": part_rows, "PART_N": part_columns}
     variant = Variant.of(file, traits, **constants, ROOM=traits.shared_bytes)
     arguments = {**_operands(product), **_work(product, tiling), **(extra or {})}
-    return Step.of(variant, tiling.pieces(product), arguments, _why(why, product, tiling), spreads=True)
+    pieces = tiling.pieces(product)
+    return Step.of(variant, pieces, arguments, _why(why, pieces, tiling), spreads=True)
 
 
 def mma_step(product: Product, tiling: Tiling, traits: Traits) -> Step:

@@ -3,13 +3,48 @@
 The times are fitted to an H100. On other GPUs only their proportions matter.
 """
 
-from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
 from ...devices.traits import Traits
 from ..arithmetic import cdiv, round_up
 from ..tiles import machine
 from .problem import Product
+
+
+class Extent(NamedTuple):
+    """All that the choice of a tiling depends on. Products whose rows fill the same tiles share it."""
+
+    batches: int
+    rows: int
+    columns: int
+    reduction: int
+    itemsize: int
+    out_itemsize: int
+    lhs_k_major: int
+    rhs_k_major: int
+    rhs_slabs: int  # 1 where the batches share it
+
+    @classmethod
+    def of(cls, product: Product) -> "Extent":
+        rows, batches = product.rows, product.batches
+        rows = round_up(rows, 16 if rows <= 32 else 64 if rows <= 1024 else 128)
+        sizes = product.columns, product.reduction, product.lhs.layout.itemsize, product.out.layout.itemsize
+        slabs = batches if product.rhs.batch_bytes else 1
+        return cls(batches, rows, *sizes, product.lhs_k_major, product.rhs_k_major, slabs)
+
+    @property
+    def nbytes(self) -> int:
+        operands = (self.batches * self.rows + self.rhs_slabs * self.columns) * self.reduction * self.itemsize
+        return operands + self.batches * self.rows * self.columns * self.out_itemsize
+
+    @property
+    def partial_pitch(self) -> int:
+        """The bytes in a row of partial sums."""
+        return round_up(self.columns * max(self.out_itemsize, 4), 16)
+
+    def partial_bytes(self, splits: int) -> int:
+        return self.batches * splits * self.rows * self.partial_pitch if splits > 1 else 0
 
 
 class Tile(NamedTuple):
@@ -19,6 +54,12 @@ class Tile(NamedTuple):
     part: tuple[int, int] = (0, 0)  # of a warp, or with multiply-adds of a thread
     cluster: int = 1  # blocks, one above the other, that share the loads of rhs
     blocks: int = 1  # that an SM holds: with 2, the next launch sets up while this one runs
+    abreast: int = 1  # or 2 such columns of blocks, which share the loads of lhs
+
+    def clusters(self, traits: Traits) -> int:
+        """How many run at once. Large ones leave some SMs over."""
+        size = self.cluster * self.abreast
+        return max(1, (traits.sm_count if size <= 2 else traits.sm_count * 10 // 11) // size)
 
 
 class Tiling(NamedTuple):
@@ -26,16 +67,17 @@ class Tiling(NamedTuple):
     split_length: int
     splits: int
 
-    def counts(self, product: Product) -> tuple[int, int]:
+    def counts(self, product: Product | Extent) -> tuple[int, int]:
         """Of the tiles, or clusters of them, down and across the output."""
-        return cdiv(product.rows, self.tile.rows * self.tile.cluster), cdiv(product.columns, self.tile.columns)
+        down, across = self.tile.cluster, self.tile.abreast
+        return cdiv(product.rows, self.tile.rows * down), cdiv(product.columns, self.tile.columns * across)
 
-    def pieces(self, product: Product) -> int:
+    def pieces(self, product: Product | Extent) -> int:
         down, across = self.counts(product)
         return down * across * product.batches * self.splits
 
 
-WGMMA_TILES = [
+WGMMA_TILES = (
     Tile(128, 256, 580),
     Tile(128, 256, 630, cluster=2),
     Tile(128, 224, 510),
@@ -50,70 +92,67 @@ WGMMA_TILES = [
     Tile(64, 64, 100),
     Tile(32, 128, 145, blocks=2),
     Tile(32, 64, 95),
-]
-PLANE_TILES = [Tile(128, 128, 1950)]
-MMA_TILES = [
+)
+PLANE_TILES = (Tile(128, 128, 1950),)
+MMA_TILES = (
     Tile(128, 256, 1140, (64, 64)),
     Tile(128, 128, 610, (64, 64)),
     Tile(64, 64, 240, (32, 32)),
     Tile(16, 128, 200, (16, 32)),
-]
-MMA_F64_TILES = [Tile(128, 128, 4600, (32, 64)), Tile(64, 64, 1400, (32, 32)), Tile(32, 64, 850, (32, 16))]
-FMA_TILES = [
+)
+MMA_F64_TILES = (
+    Tile(128, 128, 4600, (32, 64)),
+    Tile(64, 64, 1400, (32, 32)),
+    Tile(32, 64, 850, (32, 16)),
+)
+FMA_TILES = (
     Tile(64, 128, 3300, (8, 8)),
     Tile(128, 64, 3400, (8, 8)),
     Tile(32, 128, 1850, (4, 8)),
     Tile(16, 128, 1400, (4, 4)),
-]
-FMA_F64_TILES = [Tile(64, 64, 4000, (4, 4))]
+)
+FMA_F64_TILES = (Tile(64, 64, 4000, (4, 4)),)
 
 _SUM_RATE = 16  # bytes of partial sums in a nanosecond, for each SM
 _SUM_NANOSECONDS = 1200
 _TILE_NANOSECONDS = 370
 _CLUSTER_NANOSECONDS = 800
 
+CACHED_CHOICES = 4096
 _MAX_PARTIAL_BYTES = 32 * 2**20
 _SPLITS = (1, 2, 3, 4, 5, 6, 8, 11, 16, 22, 32, 44, 64, 128)
 
 
-def partial_pitch(product: Product) -> int:
-    """The bytes in a row of partial sums."""
-    return round_up(product.columns * max(product.out.layout.itemsize, 4), 16)
+def tiling_of(extent: Extent, tile: Tile, splits: int) -> Tiling:
+    length = round_up(cdiv(max(extent.reduction, 1), splits), 64)
+    return Tiling(tile, min(length, 2**31 - 1), cdiv(extent.reduction, length) or 1)
 
 
-def partial_bytes(product: Product, splits: int) -> int:
-    return product.batches * splits * product.rows * partial_pitch(product) if splits > 1 else 0
-
-
-def tiling_of(product: Product, tile: Tile, splits: int) -> Tiling:
-    length = round_up(cdiv(max(product.reduction, 1), splits), 64)
-    return Tiling(tile, min(length, 2**31 - 1), cdiv(product.reduction, length) or 1)
-
-
-def choose_tiling(product: Product, tiles: Iterable[Tile], traits: Traits, counts: Iterable[int] = _SPLITS) -> Tiling:
+@lru_cache(maxsize=CACHED_CHOICES)
+def choose_tiling(extent: Extent, tiles: tuple[Tile, ...], traits: Traits, counts: tuple[int, ...] = _SPLITS) -> Tiling:
     """`counts` are the numbers of parts into which the reduction may be split."""
     splits = [
         count
         for count in counts
-        if count == 1 or (64 * count <= product.reduction and partial_bytes(product, count) <= _MAX_PARTIAL_BYTES)
+        if count == 1 or (64 * count <= extent.reduction and extent.partial_bytes(count) <= _MAX_PARTIAL_BYTES)
     ]
-    tilings = (tiling_of(product, tile, count) for tile in tiles for count in splits)
-    return min(tilings, key=lambda tiling: nanoseconds(product, tiling, traits))
+    tilings = (tiling_of(extent, tile, count) for tile in tiles for count in splits)
+    return min(tilings, key=lambda tiling: nanoseconds(extent, tiling, traits))
 
 
-def nanoseconds(product: Product, tiling: Tiling, traits: Traits) -> float:
-    tile, pieces, itemsize = tiling.tile, tiling.pieces(product), product.lhs.layout.itemsize
-    rows, columns = min(tile.rows, product.rows), min(tile.columns, product.columns)
-    waves = cdiv(pieces, max(1, traits.sm_count // tile.cluster))
-    overhead = _TILE_NANOSECONDS + _CLUSTER_NANOSECONDS * (tile.cluster - 1)
+def nanoseconds(extent: Extent, tiling: Tiling, traits: Traits) -> float:
+    tile, pieces, itemsize = tiling.tile, tiling.pieces(extent), extent.itemsize
+    rows, columns = min(tile.rows, extent.rows), min(tile.columns, extent.columns)
+    waves = cdiv(pieces, tile.clusters(traits))
+    overhead = _TILE_NANOSECONDS + _CLUSTER_NANOSECONDS * (tile.cluster * tile.abreast > 1)
     multiplying = waves * (tiling.split_length / 64 * tile.nanoseconds + overhead)
-    streaming = machine.streaming_nanoseconds(product.nbytes, traits)
+    streaming = machine.streaming_nanoseconds(extent.nbytes, traits)
     loading = machine.cached_nanoseconds(
-        pieces * tiling.split_length * (rows * tile.cluster + columns) * itemsize, traits
+        pieces * tiling.split_length * (rows * tile.cluster + columns * tile.abreast) * itemsize, traits
     )
     # The three overlap, but not perfectly.
     total = machine.LAUNCH_NANOSECONDS + (multiplying**4 + streaming**4 + loading**4) ** 0.25
     total += rows * columns * max(itemsize, 4) / machine.STORED_BYTES
     if tiling.splits > 1:
-        total += _SUM_NANOSECONDS + partial_bytes(product, tiling.splits) / (_SUM_RATE * traits.sm_count)
+        total += _SUM_NANOSECONDS + extent.partial_bytes(tiling.splits) / (_SUM_RATE * traits.sm_count)
     return float(total)

@@ -1,7 +1,6 @@
 """Tensor maps of matrices."""
 
 from ...devices.protocol import TensorShape
-from ..arithmetic import round_up
 from ..plan import TensorMap
 from ..stored import Stored
 
@@ -11,16 +10,16 @@ _MAX_STRIDE = 2**40 - 16
 
 def is_within_tma_limits(matrix: Stored) -> bool:
     """TMA also needs `has_aligned_rows`, and for a store `has_whole_chunks`."""
-    return max(matrix.layout.shape) <= _MAX_LENGTH and max(matrix.row_bytes, matrix.batch_bytes) <= _MAX_STRIDE
+    layout = matrix.layout
+    return max(layout.shape) <= _MAX_LENGTH and max(layout.strides) * layout.itemsize <= _MAX_STRIDE
 
 
 def tensor_map(matrix: Stored, box: tuple[int, int], swizzle: int = 128) -> TensorMap:
     """`box` is (width, height) as stored. Each leading axis is a further coordinate."""
-    layout = matrix.layout
+    itemsize, shape = matrix.layout.itemsize, matrix.layout.shape
     # Only the stride of an axis of length 1, which is never used, can need rounding.
-    strides = tuple(round_up(stride * layout.itemsize, 16) for stride in layout.strides[-2::-1])
-    sides = (*box, 1, 1)[: layout.rank]
-    return TensorMap(matrix.pointer, TensorShape(layout.itemsize, layout.shape[::-1], strides, sides, swizzle))
+    strides = tuple([(stride * itemsize + 15) & -16 for stride in matrix.layout.strides[-2::-1]])
+    return TensorMap(matrix.pointer, TensorShape(itemsize, shape[::-1], strides, (*box, 1, 1)[: len(shape)], swizzle))
 
 
 def interleaved_map(halves: Stored, box: tuple[int, int]) -> TensorMap:

@@ -32,6 +32,16 @@ def test_wgmma(device, cut, tile, layout):
 
 
 @pytest.mark.tiers(90)
+@pytest.mark.parametrize("layout", [(0, 1), (1, 0)])
+@pytest.mark.parametrize("cluster", [(2, 1), (1, 2), (2, 2), (4, 1)])
+def test_wgmma_in_a_cluster_that_overhangs_the_output(device, cut, monkeypatch, cluster, layout):
+    tile = tiling.Tile(64, 64, 100, cluster=cluster[0], abreast=cluster[1])
+    monkeypatch.setattr(tiling, "WGMMA_TILES", [tile])
+    cut(tile)
+    assert f"cluster {(*cluster, 1)}" in check(device, "matmul_alpha_beta_f16_f32", 150, 168, 136, layout, pad=8)
+
+
+@pytest.mark.tiers(90)
 @pytest.mark.parametrize("k", [40, 520], ids=["fewer stages than held chunks", "more"])
 @pytest.mark.parametrize(
     ("name", "n", "store"),
@@ -114,6 +124,7 @@ def test_few_rows(device, name, m, n, k, warps):
 @pytest.mark.tiers(80, 90)
 @pytest.mark.parametrize("transpose_rhs", [0, 1])
 def test_the_last_columns_in_a_launch_of_their_own(device, monkeypatch, transpose_rhs):
+    monkeypatch.setattr(planner, "cut_columns", planner.cut_columns.__wrapped__)
     monkeypatch.setattr(planner, "_SECOND_LAUNCH_MARGIN", 0)
     n = 256 * device.traits.sm_count + 3
     assert check(device, "matmul_alpha_beta_f16_f32", 35, n, 21, (0, transpose_rhs)).count("ptx/gemm/dense_") == 2
