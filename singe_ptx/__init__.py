@@ -1,6 +1,7 @@
 """Machine-learning GPU kernels in hand-written PTX. Importing this package touches no driver."""
 
 from .array import DeviceArray, empty, to_device, zeros
+from .calling.warming import warm_up
 from .devices import get_device
 from .errors import ArgumentError, CompileError, DeviceError, SingeError
 from .graph import Graph
@@ -28,5 +29,6 @@ __all__ = [
     "kernel_names",
     "pack_cursors",
     "to_device",
+    "warm_up",
     "zeros",
 ]

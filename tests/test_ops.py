@@ -1,3 +1,6 @@
+import inspect
+from functools import partial
+
 import numpy as np
 import pytest
 from ml_dtypes import bfloat16
@@ -6,6 +9,7 @@ import singe_ptx as sp
 from singe_ptx import ops
 from singe_ptx.ops.calling import operation
 from singe_ptx.ops.front import Array
+from tests.harness import assert_close, poisoned, random
 from tests.operations import CALLS, HALF, UPDATED, WEIGHT, X, arguments_of, as_tensor, check, from_any, results_of
 
 
@@ -42,17 +46,80 @@ def test_views_that_no_kernel_reads_are_copied():
     assert np.array_equal(ops.linear(HALF, WEIGHT, WEIGHT[:, 0]), ops.linear(HALF, WEIGHT, WEIGHT[:, 0].copy()))
 
 
-def test_a_batch_of_products():
-    np.testing.assert_allclose(ops.matmul(X, X.transpose(0, 2, 1)), X @ X.transpose(0, 2, 1), atol=1e-4)
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        ((3, 4, 24), (3, 24, 5)),
+        ((1, 6, 24), (24, 5)),
+        ((2, 3, 6, 24), (1, 1, 24, 5)),
+        ((6, 24), (3, 24, 5)),
+        ((2, 1, 6, 24), (3, 24, 8)),
+        ((2, 3, 6, 24), (2, 3, 24, 8)),
+        ((24,), (2, 24, 5)),
+        ((2, 6, 24), (24,)),
+        ((24,), (24,)),
+        ((0, 6, 24), (1, 24, 5)),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize(("dtype", "out_dtype"), [(np.float32, None), (bfloat16, np.float16), (np.float64, None)])
+def test_matmul_has_numpys_ranks_and_broadcasting(shapes, dtype, out_dtype):
+    a, b = (random(shape, dtype, seed) for seed, shape in enumerate(shapes))
+    expected = a.astype(np.float64) @ b.astype(np.float64)
+    for right in b, b.T.copy().T if b.ndim < 3 else b.mT.copy().mT:
+        got = ops.matmul(a, right, out_dtype)
+        assert (got.dtype, got.shape) == (out_dtype or dtype, expected.shape)
+        assert_close(got, expected, 1e-3 if out_dtype else 2e-5)
+
+
+TAKING_OUT = [name for name in CALLS if "out" in inspect.signature(getattr(ops, name)).parameters]
+
+
+@pytest.mark.parametrize("name", TAKING_OUT)
+@pytest.mark.parametrize("step", [1, 2], ids=["in place", "with gaps"])
+def test_a_result_goes_to_out(name, step):
+    first = getattr(ops, name)(*arguments_of(name, np.copy))
+    first = first[0] if isinstance(first, tuple) else first
+    room = poisoned((*first.shape, step), first.dtype)
+    out, gaps = room[..., 0], room[..., 1:].tobytes()
+    results = results_of(partial(getattr(ops, name), out=out), name, arguments_of(name, np.copy))
+    assert (results[0] if isinstance(results, tuple) else results) is out
+    assert room[..., 1:].tobytes() == gaps
+    check(name, results, from_any)
+
+
+def test_out_may_be_an_input_only_where_that_is_safe():
+    x, residual = X.copy(), HALF[..., :16].copy()
+    assert np.array_equal(ops.neg(x, out=x), -X)
+    expected = ops.linear(HALF, WEIGHT, residual=residual)
+    assert np.array_equal(ops.linear(HALF, WEIGHT, residual=residual, out=residual), expected)
+    assert ops.linear(HALF, WEIGHT, out=np.empty((3, 4, 16), np.float32)).dtype == np.float32
+    square, rows = random((24, 24), np.float16), random((24, 48), np.float16)
+    for misuse, complaint in [
+        (lambda: ops.linear(square, square.copy(), out=square), "out: expected an array that shares no element with x"),
+        (
+            lambda: ops.grouped_linear(rows[:, ::2], square[None], np.int32([24]), out=rows.reshape(48, 24)[:24]),
+            "out: expected an array that shares no element with x",
+        ),
+        (lambda: ops.neg(X, out=X[0].copy()), r"out: expected f32\[3, 4, 24\]; got f32\[4, 24\]"),
+        (lambda: ops.neg(X, out=HALF.copy()), "out: expected f32"),
+        (lambda: ops.neg(X, out=np.broadcast_to(X[0], X.shape)), "out: expected an array that may be written"),
+        (lambda: ops.topk(X, 2, out=X), "out: there is no such parameter"),
+    ]:
+        with pytest.raises(sp.ArgumentError, match=complaint):
+            misuse()
 
 
 @pytest.mark.parametrize(
     ("misuse", "complaint"),
     [
-        (lambda: ops.add(X, 1), "ops.add: b: expected an array"),
+        (lambda: ops.neg([1.0]), "ops.neg: x: expected an array"),
         (lambda: ops.add(X, WEIGHT.astype(np.float32)), "ops.add: b: expected a shape that broadcasts"),
         (lambda: ops.exp(X.astype(np.float64)), "ops.exp: x: expected dtype f16 or bf16 or f32; got f64"),
-        (lambda: ops.matmul(X[0, 0], X), r"ops.matmul: a: expected shape \[M, K\]"),
+        (lambda: ops.matmul(X[0, 0], X), r"ops.matmul: b: expected shape .* with K = 24; got \[3, 4, 24\]"),
+        (lambda: ops.matmul(X, X[:2].mT), r"ops.matmul: b: expected leading axes that broadcast with a's \[3\]"),
+        (lambda: ops.matmul(X, X.mT, np.float64), "ops.matmul: out_dtype: expected f16 or bf16 or f32"),
+        (lambda: ops.matmul(X, HALF.mT), "ops.matmul: b: expected dtype f32"),
         (lambda: ops.sum(X, 3), "ops.sum: axis: expected an axis"),
         (lambda: ops.linear(HALF, WEIGHT, activation="swish"), "activation: expected one of"),
         (lambda: ops.conv1d(X, X[:2, :, :3], stride=0), "expected a stride"),

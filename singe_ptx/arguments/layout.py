@@ -1,6 +1,7 @@
 """Where an array's elements lie, and whether two arrays have any in common."""
 
 from math import prod
+from operator import mul
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -13,7 +14,11 @@ _MAX_OVERLAP_WORK = 100_000
 
 
 def compact_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    strides: tuple[int, ...] = ()
+    stride = 1
+    for length in reversed(shape):
+        strides, stride = (stride, *strides), stride * length
+    return strides
 
 
 class Layout(NamedTuple):
@@ -50,19 +55,25 @@ class Layout(NamedTuple):
     @property
     def span(self) -> int:
         """The number of elements from the first to the last."""
-        return 1 + sum((length - 1) * stride for length, stride in self.axes) if self.size else 0
+        return 0 if 0 in self.shape else 1 + sum(map(mul, self.shape, self.strides)) - sum(self.strides)
 
     @property
     def is_compact(self) -> bool:
-        return not self.size or self.axes == Layout.compact(self.dtype, *self.shape).axes
+        expected, strides = 1, self.strides
+        for axis in range(len(strides) - 1, -1, -1):
+            if strides[axis] != expected and self.shape[axis] != 1:
+                return 0 in self.shape
+            expected *= self.shape[axis]
+        return True
 
     @property
     def has_compact_rows(self) -> bool:
-        return not self.size or not self.shape or self.shape[-1] == 1 or self.strides[-1] == 1
+        return not self.shape or self.strides[-1] == 1 or self.shape[-1] == 1 or 0 in self.shape
 
     def with_rank(self, rank: int) -> "Layout":
         """Leading axes that were left off are put back, with a stride of 0."""
-        missing = rank - self.rank
+        if not (missing := rank - len(self.shape)):
+            return self
         return self._replace(shape=(1,) * missing + self.shape, strides=(0,) * missing + self.strides)
 
     def walks_like(self, other: "Layout") -> bool:
@@ -72,7 +83,9 @@ class Layout(NamedTuple):
 
     def repeats_elements(self) -> bool:
         """Whether two indices name one address."""
-        axes = sorted(self.axes, key=lambda axis: axis[1], reverse=True) if self.size else []
+        if self.is_compact:
+            return False
+        axes = sorted(self.axes, key=lambda axis: axis[1], reverse=True)
         for i, (length, stride) in enumerate(axes):
             inner = _from_axes(self.dtype, axes[i + 1 :])
             if stride < inner.span:

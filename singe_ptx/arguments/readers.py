@@ -1,6 +1,7 @@
 """Reading an array of any library as an `Operand`, without a copy."""
 
 import sys
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -14,30 +15,28 @@ from ..errors import ArgumentError, SingeError
 from . import dlpack
 from .layout import ALIGNMENT, Layout
 from .operand import Operand, element_strides, layout_at
-from .tensors import is_tensor, read_tensor
+from .tensors import PLAIN_TYPES, is_tensor, read_tensor
 
 
 def is_array(value: Any) -> bool:
-    kind = type(value)
-    if isinstance(value, np.generic):
-        return False
-    return hasattr(kind, "__dlpack__") or hasattr(value, "__cuda_array_interface__")
+    if type(value) in PLAIN_TYPES:
+        return True
+    is_exposed = hasattr(type(value), "__dlpack__") or hasattr(value, "__cuda_array_interface__")
+    return is_exposed and not isinstance(value, np.generic)
 
 
 def read_array(value: Any) -> Operand:
-    if own := getattr(type(value), "_operand", None):
+    is_plain = type(value) in PLAIN_TYPES
+    if not is_plain and (own := getattr(type(value), "_operand", None)):
         return own(value)
     if not is_array(value):
         raise ArgumentError(f"expected an array; got {type(value).__name__}")
     try:
-        operand = _read_foreign(value)
+        return read_tensor(value) if is_plain else _read_foreign(value)
     except SingeError:
         raise
     except (BufferError, KeyError, RuntimeError, TypeError, ValueError) as error:
         raise ArgumentError(f"expected an array that exposes its memory; got {type(value).__name__}: {error}") from None
-    if type(value).__module__.startswith("jax"):
-        operand.read_only = "JAX arrays are immutable"
-    return operand
 
 
 def read_address(address: int, dtype: str) -> Operand:
@@ -53,8 +52,9 @@ def _read_foreign(value: Any) -> Operand:
     if is_tensor(value):
         return read_tensor(value)
     # JAX's interface waits on the host for the data, where its DLPack orders streams.
-    prefers_dlpack = type(value).__module__.startswith("jax")
-    interface = None if prefers_dlpack else getattr(value, "__cuda_array_interface__", None)
+    if type(value).__module__.startswith("jax"):
+        return replace(_read_dlpack(value), read_only="JAX arrays are immutable")
+    interface = getattr(value, "__cuda_array_interface__", None)
     return _read_interface(value, interface) if interface else _read_dlpack(value)
 
 
@@ -111,7 +111,9 @@ def _read_interface(array: Any, interface: dict[str, Any]) -> Operand:
         operand.device = devices.get_device(f"cuda:{array.device.id}")
         operand.current_stream = partial(cupy.cuda.get_current_stream, array.device.id)
         memory = array.data.mem
-        _require_within(operand, memory.ptr, memory.ptr + memory.size if memory.size else 2**64)  # 0 means unknown
+        # A size of 0 is unknown, and CuPy miscounts that of memory which it took through DLPack.
+        if memory.size and type(memory).__name__ != "DLPackMemory":
+            _require_within(operand, memory.ptr, memory.ptr + memory.size)
     elif layout.size:
         operand.device = _owner_of_both_ends(operand)
     return operand

@@ -52,17 +52,17 @@ def read_tensor(tensor: Any) -> Operand:
     if is_watched() and _is_traced():
         raise ArgumentError("expected no tracing, which would leave this launch out; trace singe_ptx.torch_ops instead")
     dtype, shape, strides = short_name(tensor.dtype), tensor.shape, tensor.stride()
-    address = _address(tensor) if all(shape) else 0
+    address = _address(tensor) if 0 not in shape else 0
     operand = Operand(address, layout_at(address, dtype, shape, strides), None, tensor)
     if address:
-        needed, held = tensor.storage_offset() + operand.layout.span, tensor.untyped_storage().nbytes()
-        if needed * operand.layout.itemsize > held:
-            expected = f"storage of {needed * operand.layout.itemsize} bytes, for shape {tuple(shape)}"
+        needed = (tensor.storage_offset() + operand.layout.span) * operand.layout.itemsize
+        if needed > (held := tensor.untyped_storage().nbytes()):
+            expected = f"storage of {needed} bytes, for shape {tuple(shape)}"
             raise ArgumentError(f"expected {expected}; got a tensor whose storage was resized to {held}")
     if tensor.requires_grad:
         operand.read_only = "the tensor requires grad, and a kernel's writes are invisible to autograd"
     if index >= 0:
-        operand.device, operand.current_stream = devices.get_device(f"cuda:{index}"), torch_stream(index)
+        operand.device, operand.current_stream = devices.gpu(index), torch_stream(index)
     return operand
 
 

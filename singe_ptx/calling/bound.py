@@ -1,5 +1,6 @@
 """A checked call, with its program."""
 
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,9 @@ from .program import Program, Values
 
 # Host and device addresses may coincide by chance; this keeps them apart for the overlap check.
 _HOST_SPACE = 2**64
+
+# While it holds a list, every call takes the general way, and is added to it.
+recording: ContextVar[list[tuple[Front, "BoundCall"]] | None] = ContextVar("recording", default=None)
 
 
 @dataclass
@@ -28,12 +32,18 @@ class BoundCall:
             arguments = front.read_all(args, kwargs)
             operands = arguments.operands
             program = front.program(arguments, choose_device(operands, preferred))
-            program.check_overlap({name: each.address + _HOST_SPACE * each.on_host for name, each in operands.items()})
+            if program.separations:
+                program.check_overlap(
+                    {key: each.address + _HOST_SPACE * each.on_host for key, each in operands.items()}
+                )
         except LaunchLimitError:
             raise
         except ArgumentError as error:
             raise ArgumentError(f"{front.name}: {error}") from None
-        return cls(front.name, arguments, program)
+        call = cls(front.name, arguments, program)
+        if (calls := recording.get()) is not None:
+            calls.append((front, call))
+        return call
 
     @property
     def is_on_device(self) -> bool:

@@ -4,11 +4,14 @@ import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
+from ..arguments.layout import Layout
 from ..arguments.operand import Operand
 from ..devices.protocol import Device
 from ..errors import ArgumentError
+from ..kernels.plan import Variant
 from .program import Program
 
 
@@ -37,8 +40,16 @@ class Front(ABC):
     @abstractmethod
     def program(self, arguments: Arguments, device: Device) -> Program: ...
 
+    def variants(self, device: Device, layouts: dict[str, Layout], settings: dict[str, Any]) -> list[Variant]:
+        """What a call would have to compile, where that depends on its sizes."""
+        return []
+
+    @cached_property
+    def defaults(self) -> dict[str, Any]:
+        return {name: parameter.default for name, parameter in self.signature.parameters.items()}
+
     def read_all(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
-        parameters = self.signature.parameters
+        parameters = self.defaults
         if len(args) > len(self.positional):
             takes = f"{len(self.positional)} arguments by position ({', '.join(self.positional)})"
             raise ArgumentError(f"expected at most {takes}; got {len(args)}")
@@ -50,17 +61,16 @@ class Front(ABC):
                 raise ArgumentError(f"{name}: expected one value; got one by position and one by name")
             given[name] = value
         arguments = Arguments()
-        for name, parameter in parameters.items():
-            value = given.get(name)
-            if value is None:
-                value = parameter.default
-            try:
-                if value is parameter.empty:
-                    raise ArgumentError(f"expected a value ({parameter.annotation}); got none")
+        try:
+            for name, default in parameters.items():
+                if (value := given.get(name)) is None:
+                    value = default
+                if value is inspect.Parameter.empty:
+                    raise ArgumentError(f"expected a value ({self.signature.parameters[name].annotation}); got none")
                 if value is not None:
                     self.read(arguments, name, value)
-            except ArgumentError as error:
-                raise ArgumentError(f"{name}: {error}") from None
+        except ArgumentError as error:
+            raise ArgumentError(f"{name}: {error}") from None
         return arguments
 
 

@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from ..arguments.layout import Layout
 from ..arguments.readers import is_array, read_address, read_array
 from ..arguments.scalars import CONVERTERS, element_pattern
 from ..devices.protocol import Device
 from ..errors import ArgumentError
 from ..kernels import registry
 from ..kernels.call import Call
+from ..kernels.plan import Variant
 from ..kernels.signature import REQUIRED, Array, Kernel, Scalar
 from .front import Arguments, Front, signature_of
 from .program import Program, Separation
@@ -62,6 +64,10 @@ class NamedKernel(Front):
         layouts = ((name, operand.layout) for name, operand in arguments.operands.items())
         return _program(self._kernel, device, (*layouts, *arguments.settings.items()))
 
+    def variants(self, device: Device, layouts: dict[str, Layout], settings: dict[str, Any]) -> list[Variant]:
+        plan = self._kernel.plan(Call(self._kernel, layouts | settings).describe(), device.traits)
+        return [step.variant for step in plan.steps]
+
 
 @cache
 def _front(kernel: Kernel) -> NamedKernel:
@@ -83,8 +89,8 @@ def separations_of(call: Call) -> list[Separation]:
     footprints = {name: footprint for name, footprint in call.footprints().items() if footprint.layout.size}
     return [
         Separation(array.name, other, (footprints[array.name], footprints[other]), other in array.same_view_as)
-        for array in call.kernel.arrays
-        if array.role != "in" and array.name in footprints
+        for array in call.kernel.written
+        if array.name in footprints
         for other in footprints
         if other != array.name
     ]

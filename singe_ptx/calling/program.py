@@ -1,6 +1,6 @@
 """A plan loaded on a device, waiting only for addresses and float scalars."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from ..arguments.layout import Layout, share_elements
@@ -15,16 +15,22 @@ Values = dict[str, Any]  # by parameter name: the address of each array, and eac
 
 class LoadedStep:
     def __init__(
-        self, device: Device, code: Code, geometry: Geometry, arguments: Sequence[Argument], origin: str
+        self, device: Device, code: Code, geometry: Geometry, arguments: list[Argument], *origin: object
     ) -> None:
         self.new_packet = device.load(code.source, code.entry, geometry)
         self._encode = device.encode_tensor_map
         self._entry, self._geometry, self._origin = code.entry, geometry, origin
-        self._fixed: list[Any] = list(arguments)
-        slots = list(enumerate(arguments))
-        self._pointers = [(slot, *item) for slot, item in slots if isinstance(item, Pointer)]
-        self._maps = [(slot, *item.base, item.tensor) for slot, item in slots if isinstance(item, TensorMap)]
-        self._late = [(slot, item.name) for slot, item in slots if isinstance(item, Late)]
+        self._fixed: list[Any] = arguments
+        self._pointers, self._maps, self._late = [], [], []
+        for slot, item in enumerate(arguments):
+            if type(item) is int:  # as most are
+                continue
+            if type(item) is Pointer:
+                self._pointers.append((slot, *item))
+            elif type(item) is TensorMap:
+                self._maps.append((slot, *item.base, item.tensor))
+            elif type(item) is Late:
+                self._late.append((slot, item.name))
 
     def arguments(self, values: Values) -> list[Any]:
         arguments = self._fixed.copy()
@@ -40,7 +46,8 @@ class LoadedStep:
         grid, block, shared_bytes, cluster, *_ = self._geometry
         cluster_sides = cluster or self._entry.tuning.get("reqnctapercluster")
         shape = f"grid {grid}, block {block}" + (f", cluster {cluster_sides}" if cluster_sides else "")
-        return f"{self._entry.name}\n  {self._origin}\n  {shape}, {shared_bytes} bytes of dynamic shared memory"
+        origin = "\n  why: ".join(map(str, self._origin))
+        return f"{self._entry.name}\n  {origin}\n  {shape}, {shared_bytes} bytes of dynamic shared memory"
 
 
 class Separation(NamedTuple):
@@ -75,26 +82,20 @@ class Program:
         self, device: Device, steps: list[LoadedStep], scratch_bytes: int = 0, separations: Iterable[Separation] = ()
     ) -> None:
         self.device, self.steps, self.scratch_bytes = device, steps, scratch_bytes
-        self._separations = [(each.written, each.other, *each.near(), each) for each in separations]
+        self.separations = [(each.written, each.other, *each.near(), each) for each in separations]
         # The driver reads a packet with the GIL released, so a thread takes a set out of this list while it runs.
         self._spare_packets: list[tuple[Values, int, list[Packet]]] = []
 
     @classmethod
     def of_plan(cls, device: Device, plan: Plan, separations: Iterable[Separation] = ()) -> "Program":
         steps = [
-            LoadedStep(
-                device,
-                step.variant.code(),
-                step.geometry(),
-                step.ordered_arguments(),
-                f"{step.variant}\n  why: {step.why}",
-            )
+            LoadedStep(device, step.variant.code(), step.geometry(), step.ordered_arguments(), step.variant, step.why)
             for step in plan.steps
         ]
         return cls(device, steps, plan.scratch_bytes, separations)
 
     def check_overlap(self, addresses: Mapping[str, int]) -> None:
-        for written, other, low, high, separation in self._separations:
+        for written, other, low, high, separation in self.separations:
             if low < addresses[other] - addresses[written] < high:
                 separation.check(addresses[other] - addresses[written])
 

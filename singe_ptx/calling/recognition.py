@@ -68,9 +68,10 @@ def recogniser(example: Values, example_names: Names) -> Recogniser:
     scalars = [i for i in range(count) if i not in tensors]
     own = [i for i in scalars if type(example[i]) in OWN_TYPES]
     scalars_key, _ = fingerprint(tuple(example[i] for i in scalars), ())
+    count_modes = sys.modules["torch"]._C._len_torch_dispatch_stack  # the guard lets a tracing mode pass
 
     def recognise(values: Values, names: Names) -> list[Any] | None:
-        if names != example_names or len(values) != count:
+        if names != example_names or len(values) != count or count_modes():
             return None
         if not are_alike(*([values[i] for i in tensors] if scalars else values)):
             return None
@@ -91,7 +92,7 @@ def recogniser(example: Values, example_names: Names) -> Recogniser:
 def _tensor_guard(tensors: list[Any]) -> Callable[..., bool] | None:
     """The test with which torch.compile matches its inputs. It is private, so another torch may lack it.
 
-    It compares dispatch keys too, and so fails for a functionalised tensor, and while torch traces.
+    It compares dispatch keys too, and so fails for a functionalised tensor, and under `torch.jit.trace`.
     """
 
     def guard(*each: Any) -> Any:

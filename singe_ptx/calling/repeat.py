@@ -12,11 +12,11 @@ from ..arguments.tensors import PLAIN_TYPES
 from ..devices.protocol import DEFAULT_STREAM
 from ..errors import ArgumentError
 from ..stream import handle_of
-from .bound import BoundCall
+from .bound import BoundCall, recording
 from .front import Front
 from .recognition import OWN_TYPES, Names, Recogniser, Values, fingerprint, recogniser
 
-MAX_REPEATS = 512
+MAX_REPEATS = 256
 
 
 class Repeat:
@@ -24,29 +24,27 @@ class Repeat:
         """`more` names the arrays that are made for each call. Their addresses follow the arguments in `late`."""
         self.recognise: Recogniser | None = None
         self.successor: Any = None  # the call that last followed this one, and so is tried first
-        names = (*front.positional[: len(values) - len(keywords)], *keywords)
         operands = call.arguments.operands
         self._program, self._device = call.program, call.program.device
-        self._values = call.values()
+        self._values = call.arguments.late
         self._latest: tuple[list[Any], dict[str, Any]] = ([], {})
-        self._addresses = [(i, name) for i, name in enumerate((*names, *more)) if name in operands]
-        self._own = [i for i, value in enumerate(values) if type(value) in OWN_TYPES]
-        self._spans = [
-            (i, layout.span, layout.itemsize)
-            for i, name in enumerate(names)
-            if type(values[i]) in PLAIN_TYPES and (layout := operands[name].layout).size
-        ]
-        self._floats = [
-            (i, name, front.scalar_converter(call.arguments, name))
-            for i, name in enumerate(names)
-            if type(values[i]) is float
-        ]
+        self._addresses = list(enumerate(more, len(values)))
+        self._own, self._spans, self._floats = [], [], []
+        for i, name in enumerate((*front.positional[: len(values) - len(keywords)], *keywords)):
+            if operand := operands.get(name):
+                self._addresses.append((i, name))
+                if type(values[i]) in OWN_TYPES:
+                    self._own.append(i)
+                elif type(values[i]) in PLAIN_TYPES and operand.address:
+                    self._spans.append((i, operand.layout.span, operand.layout.itemsize))
+            elif type(values[i]) is float:
+                self._floats.append((i, name, front.scalar_converter(call.arguments, name)))
         self._current_stream = stream_source(operands.values())
 
     def run(self, values: Values, late: list[Any], stream: Any) -> bool:
         """False, with nothing done, if the call needs the general way after all, if only for its error."""
         for i, span, itemsize in self._spans:
-            if (values[i].storage_offset() + span) * itemsize > values[i].untyped_storage().nbytes():
+            if ((tensor := values[i]).storage_offset() + span) * itemsize > tensor.untyped_storage().nbytes():
                 return False
         latest, packed = self._latest
         try:
@@ -81,6 +79,8 @@ class Repeats(Generic[Known]):
 
     def find(self, values: Values, keywords: Names) -> tuple[Known | None, list[Any], tuple | None]:
         """A like call if there was one, the values with addresses for arrays, and the key to `add` under if not."""
+        if recording.get() is not None:
+            return None, [], None
         previous = self._latest
         try:
             if previous and (expected := previous.successor) and (late := expected.recognise(values, keywords)):

@@ -17,7 +17,7 @@ from ..arguments.readers import is_array, read_array
 from ..devices.protocol import Device
 from ..devices.traits import Geometry, Sides, sides
 from ..errors import ArgumentError
-from ..kernels.plan import Code, Late
+from ..kernels.plan import Argument, Code, Late
 from ..source import text
 from ..source.parser import parse
 from ..source.syntax import Variable
@@ -73,7 +73,7 @@ class UserKernel(Front):
         return self._program(device, Geometry(**arguments.settings))
 
     def _load(self, device: Device, geometry: Geometry) -> Program:
-        arguments = [Late(name) for name in self._parameters]
+        arguments: list[Argument] = [Late(name) for name in self._parameters]
         step = LoadedStep(device, self._code, geometry, arguments, self._code.source.name)
         return Program(device, [step] if prod(geometry.grid) else [])
 

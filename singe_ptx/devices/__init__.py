@@ -35,6 +35,16 @@ def get_device(spec: Device | str | None = None, arch: str | None = None) -> Dev
         return _open(place or _default_place(), _ARCHS[arch] if arch else None)
 
 
+def gpu(ordinal: int) -> Device:
+    """As `get_device` gives it, but quickly."""
+    return _gpu(ordinal, os.environ.get("SINGE_PTX_ARCH"))
+
+
+@cache
+def _gpu(ordinal: int, _arch: str | None) -> Device:
+    return get_device(f"cuda:{ordinal}")
+
+
 def place_of(spec: object, setting: str = "device") -> str:
     """A spec in its full form. Touches no driver."""
     match = _SPEC.fullmatch(spec) if isinstance(spec, str) else None

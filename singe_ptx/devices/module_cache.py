@@ -27,6 +27,9 @@ class ModuleCache(Generic[Module]):
 
     def get(self, source: Source) -> Module:
         with self._lock:
+            if (module := self._modules.get(source)) is not None:
+                self._hits += 1
+                return module
             # A lock per source, so that a slow load holds up only those who need the same one.
             loading = self._loading.setdefault(source, threading.Lock())
         with loading:

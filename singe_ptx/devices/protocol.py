@@ -4,7 +4,6 @@ import copy
 import struct
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 from ..source.syntax import Function
@@ -20,12 +19,8 @@ _FORMATS = {"f16": "e", "f32": "f", "f64": "d", "s8": "b", "s16": "h", "s32": "i
 _UNSIGNED_FORMATS = {1: "B", 2: "H", 4: "I", 8: "Q"}
 
 
-@dataclass(frozen=True, eq=False)
-class TensorShape:
-    """A tensor map without its address. Axes run innermost first; `strides` are those of the outer axes, in bytes.
-
-    Hashed by identity, since it keys a cache that every launch consults.
-    """
+class TensorShape(NamedTuple):
+    """A tensor map without its address. Axes run innermost first; `strides` are those of the outer axes, in bytes."""
 
     itemsize: int
     shape: tuple[int, ...]
@@ -95,6 +90,10 @@ class Device(ABC):
     @abstractmethod
     def cache_info(self) -> CacheInfo:
         """Hits, misses and size of the module cache."""
+
+    @abstractmethod
+    def compile(self, source: Source) -> None:
+        """Puts a module in the cache. Threads may do so at once."""
 
     @abstractmethod
     def load(self, source: Source, entry: Function, geometry: Geometry) -> Callable[[], Packet]:

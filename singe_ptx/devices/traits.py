@@ -1,8 +1,10 @@
 """What planners and launches may know about a device."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from math import prod
-from typing import NamedTuple
+from operator import gt, mod
+from typing import NamedTuple, NoReturn
 
 from ..errors import LaunchLimitError
 
@@ -53,7 +55,7 @@ class Traits:
         shared_kib, threads = _ARCHITECTURES[arch]
         return cls(arch, sm_count, shared_kib * 1024, threads, arch == 90)
 
-    @property
+    @cached_property
     def tier(self) -> int:
         """The newest instruction set that kernels may use; templates see it as ARCH."""
         return max(tier for tier in TIERS if tier <= self.arch)
@@ -76,9 +78,10 @@ class Traits:
 
         A grid that starts while the previous kernel still runs would otherwise crowd onto the SMs that are free first.
         """
+        if not (geometry.spreads and geometry.dependent):
+            return geometry
         one_too_many = -(-prod(geometry.grid) // self.sm_count) + 1
-        could_crowd = one_too_many <= min(_MAX_CROWD, self.threads_per_sm // prod(geometry.block))
-        if not (geometry.spreads and geometry.dependent and could_crowd):
+        if one_too_many > min(_MAX_CROWD, self.threads_per_sm // prod(geometry.block)):
             return geometry
         filling = self.sm_shared_bytes // one_too_many - static_shared_bytes
         return geometry._replace(shared_bytes=max(geometry.shared_bytes, filling))
@@ -102,38 +105,30 @@ class Traits:
     ) -> None:
         """Refuses a launch past the limits of this architecture, or of the kernel's own directives."""
 
-        def require(holds: bool, parameter: str, expected: str, got: object) -> None:
-            if not holds:
-                raise LaunchLimitError(f"{kernel}: {parameter}: expected {expected}; got {got}")
+        def refuse(parameter: str, expected: str, got: object) -> NoReturn:
+            raise LaunchLimitError(f"{kernel}: {parameter}: expected {expected}; got {got}")
 
         grid, block, shared_bytes, cluster, *_ = geometry
-        require(_within(grid, MAX_GRID), "grid", f"at most {MAX_GRID}", grid)
+        if any(map(gt, grid, MAX_GRID)):
+            refuse("grid", f"at most {MAX_GRID}", grid)
         threads = min(MAX_BLOCK_THREADS, prod(tuning.get("maxntid", (MAX_BLOCK_THREADS,))))
-        require(
-            _within(block, MAX_BLOCK) and prod(block) <= threads,
-            "block",
-            f"at most {threads} threads, within {MAX_BLOCK}",
-            block,
-        )
-        if "reqntid" in tuning:
-            require(block == sides(tuning["reqntid"]), "block", f"{sides(tuning['reqntid'])}, as .reqntid says", block)
-        room = self.shared_bytes - static_shared_bytes
-        require(shared_bytes <= room, "shared_bytes", f"at most {room} on sm_{self.arch}", shared_bytes)
+        if any(map(gt, block, MAX_BLOCK)) or prod(block) > threads:
+            refuse("block", f"at most {threads} threads, within {MAX_BLOCK}", block)
+        if "reqntid" in tuning and block != sides(tuning["reqntid"]):
+            refuse("block", f"{sides(tuning['reqntid'])}, as .reqntid says", block)
+        if shared_bytes > (room := self.shared_bytes - static_shared_bytes):
+            refuse("shared_bytes", f"at most {room} on sm_{self.arch}", shared_bytes)
         if "reqnctapercluster" in tuning:
             required = sides(tuning["reqnctapercluster"])
-            require(cluster in (None, required), "cluster", f"{required}, as .reqnctapercluster says", cluster)
+            if cluster not in (None, required):
+                refuse("cluster", f"{required}, as .reqnctapercluster says", cluster)
             cluster = required
-        if cluster:
-            most = MAX_CLUSTER_BLOCKS if self.arch >= 90 else 1
-            require(prod(cluster) <= most, "cluster", f"at most {most} blocks on sm_{self.arch}", cluster)
-            whole = all(side % part == 0 for side, part in zip(grid, cluster, strict=True))
-            require(whole, "grid", f"a multiple of the cluster {cluster}", grid)
+        if cluster and prod(cluster) > (most := MAX_CLUSTER_BLOCKS if self.arch >= 90 else 1):
+            refuse("cluster", f"at most {most} blocks on sm_{self.arch}", cluster)
+        if cluster and any(map(mod, grid, cluster)):
+            refuse("grid", f"a multiple of the cluster {cluster}", grid)
 
 
 def sides(lengths: int | tuple[int, ...]) -> Sides:
-    x, y, z = (*((lengths,) if isinstance(lengths, int) else lengths), 1, 1, 1)[:3]
+    x, y, z, *_ = (lengths, 1, 1) if isinstance(lengths, int) else (*lengths, 1, 1, 1)
     return x, y, z
-
-
-def _within(given: Sides, limits: Sides) -> bool:
-    return all(side <= limit for side, limit in zip(given, limits, strict=True))

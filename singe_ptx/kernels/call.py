@@ -1,11 +1,10 @@
 """A call as a contract sees it: layouts and integers, with no addresses."""
 
-from collections.abc import Mapping
 from typing import Any, NamedTuple, NoReturn
 
 from ..arguments.layout import Layout
 from ..errors import ArgumentError
-from .signature import Kernel, Scalar
+from .signature import Kernel
 
 
 class Footprint(NamedTuple):
@@ -18,33 +17,27 @@ class Footprint(NamedTuple):
 class Call:
     """`arguments` holds a `Layout` for each array and a value for each scalar; what is missing takes its default."""
 
-    def __init__(self, kernel: Kernel, arguments: Mapping[str, Any]) -> None:
+    def __init__(self, kernel: Kernel, arguments: dict[str, Any]) -> None:
         self.kernel = kernel
-        self._arguments = {
-            parameter.name: arguments.get(parameter.name, parameter.default if isinstance(parameter, Scalar) else None)
-            for parameter in kernel.parameters
-            if not (isinstance(parameter, Scalar) and parameter.is_late)
-        }
+        self._arguments = kernel.defaults | arguments
         self._reached: dict[str, Footprint] = {}
 
     def describe(self) -> Any:
         """Runs the kernel's contract and the checks common to all kernels, and returns the problem."""
         for array in self.kernel.arrays:
-            if layout := self.given(array.name):
+            if layout := self._arguments[array.name]:
                 if layout.packing and not array.may_be_packed:
                     self.refuse(array.name, "an array", "a QuantizedWeight")
                 if layout.dtype not in array.dtypes and not layout.packing:
                     self.refuse(array.name, f"dtype {' or '.join(array.dtypes)}", layout.dtype)
-                if layout.size and any(stride < 0 for _, stride in layout.axes):
+                if min(layout.strides, default=0) < 0 and layout.size and any(step < 0 for _, step in layout.axes):
                     self.refuse(array.name, "strides that are not negative", layout.strides)
         problem = self.kernel.describe(self)
-        footprints = self.footprints()
-        for array in self.kernel.arrays:
-            if array.role != "in" and array.name in footprints:
-                layout = footprints[array.name].layout
-                if layout.repeats_elements():
-                    got = f"shape {layout.shape} with strides {layout.strides}"
-                    self.refuse(array.name, "strides that give each element its own address", got)
+        for array in self.kernel.written:
+            reached = self._reached.get(array.name)
+            if (layout := reached.layout if reached else self._arguments[array.name]) and layout.repeats_elements():
+                got = f"shape {layout.shape} with strides {layout.strides}"
+                self.refuse(array.name, "strides that give each element its own address", got)
         return problem
 
     def footprints(self) -> dict[str, Footprint]:

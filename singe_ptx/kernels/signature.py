@@ -26,16 +26,13 @@ class Array:
     same_view_as: tuple[str, ...] = ()  # a written array may be exactly the same view as these, for work in place
     default: Any = REQUIRED  # or None, or a number
     keyword_only: bool = False
-    number: str = (
-        ""  # the type of a number that may take its place. A contract then sees None, and a plan passes `Late`
-    )
+    number: str = ""  # the type of a number that may take its place: a contract sees None, and a plan passes `Late`
     may_be_packed: bool = False  # whether it takes a QuantizedWeight
 
     @property
     def annotation(self) -> str:
-        return f"{self.role} {'|'.join(self.dtypes) if len(self.dtypes) < 6 else 'any'}*" + f" or {self.number}" * bool(
-            self.number
-        )
+        dtypes = "|".join(self.dtypes) if len(self.dtypes) < 6 else "any"
+        return f"{self.role} {dtypes}*" + f" or {self.number}" * bool(self.number)
 
 
 @dataclass(frozen=True)
@@ -85,3 +82,13 @@ class Kernel:
     @cached_property
     def arrays(self) -> list[Array]:
         return [parameter for parameter in self.parameters if isinstance(parameter, Array)]
+
+    @cached_property
+    def written(self) -> list[Array]:
+        return [array for array in self.arrays if array.role != "in"]
+
+    @cached_property
+    def defaults(self) -> dict[str, Any]:
+        """Of all that a contract sees."""
+        scalars = {each.name: each.default for each in self.parameters if isinstance(each, Scalar) and not each.is_late}
+        return dict.fromkeys(array.name for array in self.arrays) | scalars

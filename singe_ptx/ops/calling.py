@@ -2,52 +2,62 @@
 
 import functools
 import sys
-from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from collections.abc import Callable, Mapping
+from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
 from ..arguments.layout import Layout
-from ..arguments.readers import read_array
+from ..arguments.readers import is_array, read_array
 from ..arguments.tensors import PLAIN_TYPES
 from ..calling.bound import BoundCall
+from ..calling.program import Program
 from ..calling.recognition import Names, Values
 from ..calling.repeat import Repeat, Repeats
 from ..errors import SingeError
 from ..kernels.plan import SCRATCH
 from . import kinds
 from .front import Operation
+from .recipe import OUT
 
 Parameters = ParamSpec("Parameters")
-Result = TypeVar("Result")
+Result = TypeVar("Result", covariant=True)
 
 OPERATIONS: dict[str, Operation] = {}
+
+
+class Function(Protocol[Parameters, Result]):
+    @overload
+    def __call__(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result: ...
+
+    @overload
+    def __call__(self, *args: Any, out: Any, **kwargs: Any) -> Result: ...
 
 
 class _TensorRepeat(Repeat):
     """A call on tensors, whose results and scratch memory come from torch."""
 
-    def __init__(
-        self, front: Operation, call: BoundCall, values: Values, keywords: Names, made: dict[str, Any]
-    ) -> None:
+    def __init__(self, front: Operation, call: BoundCall, values: Values, keywords: Names, like: Any) -> None:
+        made = _to_make(call.program, like)
         super().__init__(front, call, values, keywords, tuple(made))
-        self._makers = list(made.values())
+        self._makers = [kinds.maker(like, layout) for layout in made.values()]
         self._count = len(call.program.results)
         self._may_need_gradient = any(getattr(value, "requires_grad", False) for value in values)
+        self._torch = sys.modules["torch"]
 
     def results(self, values: Values, late: list[Any]) -> list[Any] | None:
-        torch = sys.modules["torch"]
+        torch = self._torch
         if (self._may_need_gradient and torch.is_grad_enabled()) or torch.autograd.forward_ad._current_level >= 0:
             return None
-        made = []
+        made, late = [], late.copy()
         for make in self._makers:
             made.append(tensor := make())
             late.append(tensor.data_ptr())
         return made[: self._count] if self.run(values, late, None) else None
 
 
-def operation(**shapes: str) -> Callable[[Callable[Parameters, Result]], Callable[Parameters, Result]]:
-    """Takes the shape of each array, as `shapes.py` writes them."""
+def operation(**shapes: str) -> Callable[[Callable[Parameters, Result]], Function[Parameters, Result]]:
+    """Takes the shape of each array, as `shapes.py` writes them. A function that returns an array gains `out=`."""
 
-    def decorate(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    def decorate(function: Callable[Parameters, Result]) -> Function[Parameters, Result]:
         front = OPERATIONS[function.__name__] = Operation(function, shapes)
         repeats = Repeats[_TensorRepeat]()
 
@@ -57,37 +67,44 @@ def operation(**shapes: str) -> Callable[[Callable[Parameters, Result]], Callabl
                 _refuse_to_compile(torch, function.__name__)
             values, keywords = ((*args, *kwargs.values()), tuple(kwargs)) if kwargs else (args, ())
             repeat, late, key = repeats.find(values, keywords)
-            results = repeat.results(values, late) if repeat else None
-            if results is None:
-                bound = BoundCall.of(front, None, args, kwargs)
-                like = args[0] if args else kwargs[front.arrays[0]]
-                results, makers = _run(bound, like)
-                if key and bound.is_on_device and type(like) in PLAIN_TYPES:
-                    repeats.add(key, _TensorRepeat(front, bound, values, keywords, makers))
-            for name in front.updated:
-                kinds.note_update(
-                    args[front.positional.index(name)] if name in front.positional[: len(args)] else kwargs.get(name)
-                )
+            if not repeat or (results := repeat.results(values, late)) is None:
+                bound, results = BoundCall.of(front, None, args, kwargs), None
+                like = next((each for each in values if is_array(each)), None) if args else _first_array(front, kwargs)
+                if key and type(like) in PLAIN_TYPES and bound.is_on_device:
+                    repeats.add(key, repeat := _TensorRepeat(front, bound, values, keywords, like))
+                    results = repeat.results(values, late)
+                if results is None:
+                    results = _run(bound, like)
+            for position, name in front.updated.items():
+                kinds.note_update(args[position] if position < len(args) else kwargs.get(name))
+            if kwargs and (out := kwargs.get(OUT)) is not None:
+                kinds.note_update(out)
+                results = [out, *results]
             return results[0] if len(results) == 1 else tuple(results) or None
 
+        call.__signature__ = front.public_signature  # type: ignore[attr-defined]
         return call
 
     return decorate
 
 
-def _run(call: BoundCall, like: Any) -> tuple[list[Any], dict[str, Callable[[], Any]]]:
-    """The results, and what made each array for the call."""
-    program, arguments = call.program, call.arguments
-    layouts = dict(program.results)
-    # In a graph that torch captures, its memory is just an address, where ours would add two nodes.
+def _first_array(front: Operation, kwargs: dict[str, Any]) -> Any:
+    return next((kwargs[name] for name in front.arrays if is_array(kwargs.get(name))), None)
+
+
+def _to_make(program: Program, like: Any) -> Mapping[str, Layout]:
+    """In a graph that torch captures, scratch memory from torch is just an address, where ours would add two nodes."""
     if program.scratch_bytes and getattr(like, "is_cuda", False):
-        layouts[SCRATCH] = Layout.compact("u8", program.scratch_bytes)
-    makers = {name: kinds.maker(like, layout) for name, layout in layouts.items()}
-    made = {name: make() for name, make in makers.items()}
-    arguments.operands |= {name: read_array(array) for name, array in made.items()}
-    arguments.written |= set(made)
+        return {**program.results, SCRATCH: Layout("u8", (program.scratch_bytes,), (1,))}
+    return program.results
+
+
+def _run(call: BoundCall, like: Any) -> list[Any]:
+    made = {name: kinds.maker(like, layout)() for name, layout in _to_make(call.program, like).items()}
+    call.arguments.operands |= {name: read_array(array) for name, array in made.items()}
+    call.arguments.written |= set(made)
     call.run(None)
-    return [kinds.returned(like, made[name]) for name in program.results], makers
+    return [kinds.returned(like, made[name]) for name in call.program.results]
 
 
 def _refuse_to_compile(torch: Any, name: str) -> None:

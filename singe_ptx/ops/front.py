@@ -9,18 +9,20 @@ from ..arguments import scalars
 from ..arguments.layout import Layout
 from ..arguments.readers import is_array, read_array
 from ..calling.front import Arguments, Front
-from ..calling.named import MAX_PROGRAMS
-from ..calling.program import Program
+from ..calling.program import Program, Separation
+from ..calling.repeat import MAX_REPEATS
 from ..devices.protocol import Device
 from ..dtypes import short_name
 from ..errors import ArgumentError
-from ..kernels.plan import Late
+from ..kernels.call import Footprint
+from ..kernels.plan import Late, Variant
 from . import kinds
-from .recipe import Recipe, View
+from .recipe import OUT, Recipe, View, copy_into
 from .shapes import Sizes, checked_shape
 
 Array = TypeVar("Array", bound=Any)
 Updated = Annotated[Any, "an array that is changed in place"]
+OneOrTwo: Any = Array | tuple[Array, Array]  # type: ignore[valid-type]
 Pair = int | tuple[int, int]
 DType = Annotated[Any, "a dtype of NumPy, ml_dtypes or torch"]  # a function sees its short name
 
@@ -52,19 +54,28 @@ class Operation(Front):
         """`shapes` has one for each array, in the order in which they are to settle the sizes."""
         self._function, self._shapes = function, shapes
         self.name, self.summary = f"ops.{function.__name__}", function.__doc__ or ""
-        self.signature = inspect.signature(function)
+        self.signature = self.public_signature = inspect.signature(function)
         parameters = self.signature.parameters
+        if self.signature.return_annotation in (Array, OneOrTwo):
+            out = inspect.Parameter(OUT, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Updated | None)
+            self.public_signature = self.signature.replace(parameters=[*parameters.values(), out])
+        self.defaults = {name: each.default for name, each in self.public_signature.parameters.items()}
         self.positional = tuple(name for name, each in parameters.items() if each.kind is not each.KEYWORD_ONLY)
         self.arrays = [name for name, each in parameters.items() if each.annotation in _ARRAYS]
-        self.updated = [name for name, each in parameters.items() if each.annotation in (Updated, Updated | None)]
+        self.updated = {
+            position: name
+            for position, (name, each) in enumerate(parameters.items())
+            if each.annotation in (Updated, Updated | None)
+        }
+        self._written = {*self.updated.values(), OUT}
         if set(self.arrays) != set(shapes):
             raise TypeError(f"{self.name} must declare the shape of each of its arrays, {', '.join(self.arrays)}")
         self._settings = {name: _SETTINGS.get(each.annotation) for name, each in parameters.items()}
         self._late = {name: _LATE[each.annotation] for name, each in parameters.items() if each.annotation in _LATE}
-        self._program = lru_cache(maxsize=MAX_PROGRAMS)(self._load)
+        self._program = lru_cache(maxsize=MAX_REPEATS)(self._load)
 
     def read(self, arguments: Arguments, name: str, value: Any) -> None:
-        if name in self.updated:
+        if name in self._written:
             operand = arguments.operands[name] = read_array(value)
             arguments.written.add(name)
             if operand.read_only:
@@ -72,7 +83,7 @@ class Operation(Front):
         elif name in self._shapes and (name not in self._late or is_array(value)):
             kinds.require_no_gradient(value)
             operand = read_array(value)
-            is_reversed = min(operand.layout.strides, default=0) < 0 and hasattr(value, "copy")
+            is_reversed = hasattr(value, "copy") and min(operand.layout.strides, default=0) < 0
             arguments.operands[name] = read_array(value.copy()) if is_reversed else operand
         elif convert := self._settings[name]:
             arguments.settings[name] = convert(value)
@@ -87,29 +98,54 @@ class Operation(Front):
         numbers = [(name, Late(name)) for name in arguments.late]
         return self._program(device, layouts, (*arguments.settings.items(), *numbers))
 
+    def variants(self, device: Device, layouts: dict[str, Layout], settings: dict[str, Any]) -> list[Variant]:
+        given = self.signature.parameters
+        numbers = {name: Late(name) for name in self._late if name not in layouts and given[name].default is not None}
+        recipe, _ = self._write(device, layouts, settings | numbers)
+        return [step.variant for part in recipe.parts for step in part.plan.steps]
+
     def _load(self, device: Device, layouts: tuple[tuple[str, Layout], ...], settings: tuple) -> Program:
-        recipe = Recipe(device, self.updated)
-        results = self.write(recipe, dict(layouts), dict(settings))
+        recipe, results = self._write(device, dict(layouts), dict(settings))
         program = Program.of_plan(device, recipe.plan(results), recipe.separations)
         program.results = results
         return program
 
-    def write(self, recipe: Recipe, layouts: Mapping[str, Layout], settings: Mapping[str, Any]) -> dict[str, Layout]:
-        """Runs the function on stand-ins, and gives the buffers that it returns."""
+    def _write(
+        self, device: Device | None, layouts: dict[str, Layout], settings: dict[str, Any]
+    ) -> tuple[Recipe, dict[str, Layout]]:
+        """The recipe, and the buffers that a call must make and return."""
+        recipe = Recipe(device, self._written)
+        if out := layouts.get(OUT):
+            settings = {"out_dtype": out.dtype} | settings if "out_dtype" in self._settings else settings
+            result, *_ = self._returned(Recipe(None, self._written), layouts, settings)
+            recipe.direct(result, out)
+        returned = self._returned(recipe, layouts, settings)
+        if out and (result := returned.pop(0)).name != OUT:
+            copy_into(View(recipe, OUT, OUT, out), result)
+        elif out and any(view.name == OUT for part in recipe.parts[:-1] for view in part.views.values()):
+            # An earlier kernel's writes must not reach what a later one reads.
+            others = ((name, layout) for name, layout in layouts.items() if name != OUT and layout.size and out.size)
+            recipe.separations += [
+                Separation(OUT, name, (Footprint(out), Footprint(each)), False) for name, each in others
+            ]
+        return recipe, {each.name: each.layout for each in returned}
+
+    def _returned(self, recipe: Recipe, layouts: Mapping[str, Layout], settings: Mapping[str, Any]) -> list[View]:
+        """Runs the function on stand-ins."""
         views: dict[str, View] = {}
         sizes: Sizes = {}
         for name, declared in self._shapes.items():
             if layout := layouts.get(name):
                 view = View(recipe, name, name, layout)
                 try:
-                    if min(layout.strides, default=0) < 0 and layout.size:
+                    if layout.strides and min(layout.strides) < 0 and layout.size:
                         raise ArgumentError(f"expected strides that are not negative; got {layout.strides}")
                     shape = checked_shape(declared, view.shape, sizes)
                 except ArgumentError as error:
                     raise ArgumentError(f"{name}: {error}") from None
                 views[name] = view.reshape(*shape)
         returned = self._function(**views, **settings)
-        return {each.name: each.layout for each in ([returned] if isinstance(returned, View) else returned or ())}
+        return [returned] if isinstance(returned, View) else list(returned or ())
 
     def sketch(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Layout]:
         """The results of a call on tensors that have shapes, but no memory."""
@@ -122,7 +158,6 @@ class Operation(Front):
             }
             settings = {name: convert(value) for name, value in values.items() if (convert := self._settings[name])}
             settings |= {name: Late(name) for name in values if name in self._late and name not in tensors}
-            layouts = kinds.layouts_without_memory(tensors)
-            return self.write(Recipe(None, self.updated), layouts, settings)
+            return self._write(None, kinds.layouts_without_memory(tensors), settings)[1]
         except ArgumentError as error:
             raise ArgumentError(f"{self.name}: {error}") from None

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from .. import array
 from ..arguments.layout import Layout
 from ..arguments.readers import read_array
-from ..arguments.tensors import is_tensor
+from ..arguments.tensors import is_tensor, is_watched
 from ..array import DeviceArray
 from ..dtypes import LONG_NAMES, NUMPY, short_name
 from ..errors import ArgumentError
@@ -50,8 +50,18 @@ def maker(like: Any, layout: Layout) -> Callable[[], Any]:
     if is_tensor(like):
         torch = sys.modules["torch"]
         dtype = getattr(torch, LONG_NAMES[layout.dtype])
-        return partial(torch.empty_strided, layout.shape, layout.strides, dtype=dtype, device=like.device)
+        plain = partial(torch.empty_strided, layout.shape, layout.strides, dtype=dtype, device=like.device)
+        if not (like.is_cuda and (quick := _quick_empty())) or is_watched():
+            return plain
+        index, current, arguments = like.get_device(), torch._C._cuda_getDevice, (layout.shape, layout.strides, dtype)
+        return lambda: quick(*arguments) if current() == index else plain()
     return partial(_empty, like, layout)
+
+
+@cache
+def _quick_empty() -> Callable[..., Any] | None:
+    """What the code of torch.compile allocates with, on the current GPU. It takes half the time, but is private."""
+    return getattr(sys.modules["torch"]._C._dynamo.guards, "_empty_strided_cuda", None)
 
 
 def _empty(like: Any, layout: Layout) -> Any:

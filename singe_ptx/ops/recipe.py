@@ -17,11 +17,13 @@ from ..devices.protocol import Device
 from ..errors import ArgumentError
 from ..kernels import registry
 from ..kernels.call import Call, Footprint
-from ..kernels.plan import SCRATCH, Argument, Late, Plan, Pointer, TensorMap
+from ..kernels.plan import SCRATCH, Late, Plan, Pointer, TensorMap
 from ..kernels.quant.formats import NF4_LEVELS
 from ..kernels.signature import Array, Kernel, Scalar
 from ..kernels.strided_copy import plan_strided_copy
 
+OUT = "out"
+_NAMED = {Pointer, TensorMap, Late}
 _SPELLINGS = {"act": "activation"}  # of the kernels' scalars, in `ops`
 
 
@@ -73,35 +75,54 @@ class Recipe:
         self.made: dict[str, Layout] = {}
         self.separations: list[Separation] = []
         self.parts: list[_Part] = []
+        self.count = 0  # of the arrays that the function has asked for, but for copies
+        self.given: dict[str, Layout] = {}  # the caller's memory for an array that the function makes
+
+    def direct(self, result: View, out: Layout) -> None:
+        """Has a result of a trial recipe made in the caller's `out`, if that lies as the function would have it."""
+        if (out.dtype, out.shape) != (result.dtype, result.shape):
+            raise ArgumentError(f"{OUT}: expected {result.dtype}{list(result.shape)}; got {out.dtype}{list(out.shape)}")
+        if min(out.strides, default=0) < 0 or out.repeats_elements():
+            raise ArgumentError(f"{OUT}: expected strides that give each element its own address; got {out.strides}")
+        if out.axes == result.layout.axes:
+            self.given[result.name] = result.layout._replace(misalignment=out.misalignment)
 
     def plan(self, returned: Iterable[str]) -> Plan:
-        whole = Plan()
-        whole.reserve(max((part.plan.scratch_bytes for part in self.parts), default=0))
-        kept = {name: layout for name, layout in self.made.items() if name not in returned}
-        homes = {name: whole.reserve(layout.size * layout.itemsize) for name, layout in kept.items()}
+        whole, homes = Plan(), {}
+        whole.reserve(max([part.plan.scratch_bytes for part in self.parts], default=0))
+        for name, layout in self.made.items():
+            if name not in returned:
+                homes[name] = whole.reserve(layout.size * layout.itemsize)
         for plan, views, scalars in self.parts:
-            starts = {SCRATCH: Pointer(SCRATCH)}
+            starts: dict[str, tuple[str, int]] = {SCRATCH: (SCRATCH, 0)}
             for key, view in views.items():
-                starts[key] = (homes.get(view.name) or Pointer(view.name)).advanced(view.offset)
+                name, offset = homes.get(view.name) or (view.name, 0)
+                starts[key] = name, offset + view.offset
             for step in plan.steps:
-                arguments = {key: _renamed(each, starts, scalars) for key, each in step.arguments.items()}
-                whole.steps.append(step._replace(arguments=arguments))
+                renamed = {
+                    key: _renamed(each, starts, scalars) for key, each in step.arguments.items() if type(each) in _NAMED
+                }
+                whole.steps.append(step._replace(arguments={**step.arguments, **renamed}))
         return whole
 
 
-def _renamed(argument: Argument, starts: dict[str, Pointer], scalars: dict[str, Any]) -> Argument:
-    if type(argument) is Pointer:
-        name, offset = starts[argument.name]
-        return Pointer(name, offset + argument.offset) if name else offset + argument.offset
+def _renamed(argument: Any, starts: dict[str, tuple[str, int]], scalars: dict[str, Any]) -> Any:
+    if type(argument) is Late:
+        return scalars[argument.name]
     if type(argument) is TensorMap:
-        return TensorMap(starts[argument.base.name].advanced(argument.base.offset), argument.tensor)
-    return scalars[argument.name] if type(argument) is Late else argument
+        return TensorMap(_renamed(argument.base, starts, scalars), argument.tensor)
+    name, offset = starts[argument.name]
+    return Pointer(name, offset + argument.offset) if name else offset + argument.offset
 
 
 def empty(like: View, shape: tuple[int, ...], dtype: str | None = None, strides: tuple[int, ...] | None = None) -> Any:
     """A new array. Any `strides` must leave no gaps."""
-    recipe, name = like.recipe, f"<array {len(like.recipe.made)}>"
-    recipe.made[name] = layout = Layout(dtype or like.dtype, shape, strides or compact_strides(shape))
+    recipe = like.recipe
+    name, recipe.count = f"<array {recipe.count}>", recipe.count + 1
+    layout = Layout(dtype or like.dtype, shape, strides or compact_strides(shape))
+    if name in recipe.given and recipe.given[name][:3] == layout[:3]:
+        return View(recipe, OUT, OUT, recipe.given[name])
+    recipe.made[name] = layout
     return View(recipe, name, "the result", layout)
 
 
@@ -135,7 +156,8 @@ def dense(view: Any) -> Any:
             "an array whose leading axes are evenly spaced and whose last is contiguous, since it is changed in place"
         )
         raise ArgumentError(f"{view.label}: expected {expected}; got strides {view.layout.strides}")
-    copy = empty(view, view.shape)._replace(label=view.label)
+    copy = View(view.recipe, f"<copy {len(view.recipe.made)}>", view.label, Layout.compact(view.dtype, *view.shape))
+    view.recipe.made[copy.name] = copy.layout
     copy_into(copy, view)
     return copy
 
@@ -144,6 +166,8 @@ def as_rows(view: Any, kept: int = 1) -> Any:
     """With one axis for all but the last `kept`, and the last contiguous. It is copied only if it has no such view."""
     if view is None:
         return None
+    if len(view.shape) == kept + 1 and view.layout.is_compact and view.shape[0] > 1:
+        return view
     leading, inner = view.shape[:-kept], view.shape[-kept:]
     if view.recipe.device and view.layout.has_compact_rows and view.layout.size and not view.layout.packing:
         (count, stride), *others = merge_axes(leading, view.layout.strides[:-kept])
@@ -188,9 +212,9 @@ def _late_defaults(kernel: Kernel) -> dict[str, Any]:
     }
 
 
-def run(name: str, *args: Any, **kwargs: Any) -> None:
-    """Adds a call of a kernel, as `Launcher(name).run` takes it. The first argument is an array."""
-    recipe, kernel = args[0].recipe, registry.kernels()[name]
+def run(kernel: str | Kernel, *args: Any, **kwargs: Any) -> None:
+    """Adds a call of a kernel, as its launcher takes it. The first argument is an array."""
+    recipe, kernel = args[0].recipe, registry.kernels()[kernel] if isinstance(kernel, str) else kernel
     if not recipe.device:
         return
     given = dict(zip(kernel.by_name, args, strict=False)) | kwargs
@@ -208,9 +232,10 @@ def run(name: str, *args: Any, **kwargs: Any) -> None:
     except ArgumentError as error:
         key, _, complaint = str(error).partition(": ")
         raise ArgumentError(f"{views[key].label if key in views else _SPELLINGS.get(key, key)}: {complaint}") from None
-    written = (views[each.name] for each in kernel.arrays if each.role != "in" and each.name in views)
-    if any(view.name not in recipe.made for view in written):  # what the function made overlaps nothing
-        recipe.separations += _among_arguments(separations_of(call), views, recipe)
+    for each in kernel.written:
+        if each.name in views and views[each.name].name not in recipe.made:  # what the function made overlaps nothing
+            recipe.separations += _among_arguments(separations_of(call), views, recipe)
+            break
 
 
 def _converted(parameter: Any, value: Any, views: dict[str, View]) -> Any:
@@ -227,6 +252,6 @@ def _converted(parameter: Any, value: Any, views: dict[str, View]) -> Any:
 def _among_arguments(separations: list[Separation], views: dict[str, View], recipe: Recipe) -> Iterable[Separation]:
     for written, other, footprints, may_coincide in separations:
         pair = views[written], views[other]
-        if not any(view.name in recipe.made for view in pair):
+        if all(view.name and view.name not in recipe.made for view in pair):
             first, second = (Footprint(a.layout, a.offset + b.offset) for a, b in zip(footprints, pair, strict=True))
             yield Separation(pair[0].name, pair[1].name, (first, second), may_coincide)

@@ -43,7 +43,7 @@ def checked_shape(declared: str, shape: tuple[int, ...], sizes: Sizes) -> tuple[
     One that settles none can be read in only one way, so it may also be flat, or differ in axes of length 1.
     """
     forms = _forms(declared)
-    axes = next((form for form in forms if len(form) == len(shape)), forms[0])
+    axes = next((form for form in forms if len(form) == len(shape)), forms[-1 if "..." in declared else 0])
     known = [axis.lengths(sizes) for axis in axes]
     if None not in known:
         expected = tuple(length for lengths in known for length in lengths or ())

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import singe_ptx as sp
+from singe_ptx.arguments.readers import read_array
 from singe_ptx.calling.recognition import fingerprint, recogniser
 
 CHANGES = {
@@ -20,7 +21,7 @@ CHANGES = {
 
 @pytest.fixture(autouse=True)
 def _known_tensor_types(torch):
-    fingerprint((torch.zeros(1),), ())
+    read_array(torch.zeros(1))
 
 
 @pytest.mark.parametrize("change", CHANGES)

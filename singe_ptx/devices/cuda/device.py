@@ -11,7 +11,7 @@ from ...source.text import Source
 from ..module_cache import CacheInfo, ModuleCache
 from ..protocol import Device, Enqueue, Packet, ParameterBlock, TensorShape
 from ..traits import TIERS, Geometry, Traits
-from . import modules, tensor_map
+from . import driver, modules, tensor_map
 from .context import Context
 from .driver import call, cu
 from .memory import PlainMemory, Pool
@@ -34,6 +34,7 @@ class CudaDevice(Device):
         self.traits = Traits(arch, sm_count, self._shared_bytes, threads, has_wgmma=arch == 90)
         self.memory = Pool(context) if context.attribute("MEMORY_POOLS_SUPPORTED") else PlainMemory(context)
         self._modules = ModuleCache(partial(modules.load_module, context))
+        self._functions: dict[tuple[Source, str], tuple[Any, int, ParameterBlock]] = {}
 
     def _call(self, function: Callable[..., Any], *arguments: Any) -> None:
         with self._context.current():
@@ -53,13 +54,20 @@ class CudaDevice(Device):
     def cache_info(self) -> CacheInfo:
         return self._modules.info()
 
+    def compile(self, source: Source) -> None:
+        self._modules.get(source)
+
     def load(self, source: Source, entry: Function, geometry: Geometry) -> Callable[[], Packet]:
+        driver.require_usable()
         module = self._modules.get(source)
-        with self._context.outside_capture():
-            function, static_shared_bytes = modules.function_in(module, entry.name, self._shared_bytes)
+        if not (found := self._functions.get(key := (source, entry.name))):
+            with self._context.outside_capture():
+                function = modules.function_in(module, entry.name, self._shared_bytes)
+            found = self._functions[key] = (*function, ParameterBlock.of(entry))
+        function, static_shared_bytes, block = found
         self.traits.check(entry.name, geometry, static_shared_bytes, entry.tuning)
         geometry = self.traits.spread(geometry, static_shared_bytes)
-        return partial(CudaPacket, self._context, function, entry.name, ParameterBlock.of(entry), geometry)
+        return partial(CudaPacket, self._context, function, entry.name, block, geometry)
 
     def encode_tensor_map(self, tensor: TensorShape, address: int) -> bytes:
         return tensor_map.encode(self._context, tensor, address)

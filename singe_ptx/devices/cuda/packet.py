@@ -1,11 +1,12 @@
 """A kernel launch, packed so that sending it costs little more than the driver call."""
 
-import ctypes
+from array import array
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 from ..protocol import Packet, ParameterBlock
-from ..traits import Geometry
+from ..traits import Geometry, Sides
 from . import driver
 from .context import Context
 from .driver import cu
@@ -17,12 +18,12 @@ class CudaPacket(Packet):
     def __init__(self, context: Context, function: Any, name: str, block: ParameterBlock, geometry: Geometry) -> None:
         self._context, self._function, self._name = context, function, name
         self._pack_into = block.format.pack_into
-        self._buffer = ctypes.create_string_buffer(block.format.size + _BUFFER_ALIGNMENT)
-        self._start = -ctypes.addressof(self._buffer) % _BUFFER_ALIGNMENT
+        self._buffer = array("B", bytes(block.format.size + _BUFFER_ALIGNMENT))
+        address, _ = self._buffer.buffer_info()
+        self._start = -address % _BUFFER_ALIGNMENT
         # With a table of pointers the driver places the parameters, whose offsets differ between GPUs.
-        first = ctypes.addressof(self._buffer) + self._start
-        self._table = (ctypes.c_void_p * len(block.offsets))(*(first + offset for offset in block.offsets))
-        self._table_address = ctypes.addressof(self._table) if block.offsets else 0
+        self._table = array("Q", map((address + self._start).__add__, block.offsets))
+        self._table_address, _ = self._table.buffer_info()
         self._config = _config(geometry)
         self._stream = 0
 
@@ -47,17 +48,20 @@ def _config(geometry: Geometry) -> Any:
     config.gridDimX, config.gridDimY, config.gridDimZ = geometry.grid
     config.blockDimX, config.blockDimY, config.blockDimZ = geometry.block
     config.sharedMemBytes = geometry.shared_bytes
-    attributes = []
-    if geometry.cluster and geometry.cluster != (1, 1, 1):
-        cluster = cu.CUlaunchAttribute()
-        cluster.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
-        cluster.value.clusterDim.x, cluster.value.clusterDim.y, cluster.value.clusterDim.z = geometry.cluster
-        attributes.append(cluster)
-    if geometry.dependent and driver.version() >= driver.DEPENDENT_LAUNCH:
-        dependent = cu.CUlaunchAttribute()
-        dependent.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
-        dependent.value.programmaticStreamSerializationAllowed = 1
-        attributes.append(dependent)
-    if attributes:
+    if attributes := _attributes(geometry.cluster, geometry.dependent):
         config.attrs, config.numAttrs = attributes, len(attributes)
     return config
+
+
+@cache
+def _attributes(cluster: Sides | None, is_dependent: bool) -> list[Any]:
+    attributes = []
+    if cluster and cluster != (1, 1, 1):
+        attributes.append(each := cu.CUlaunchAttribute())
+        each.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+        each.value.clusterDim.x, each.value.clusterDim.y, each.value.clusterDim.z = cluster
+    if is_dependent and driver.version() >= driver.DEPENDENT_LAUNCH:
+        attributes.append(each := cu.CUlaunchAttribute())
+        each.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+        each.value.programmaticStreamSerializationAllowed = 1
+    return attributes

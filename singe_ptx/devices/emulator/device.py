@@ -51,6 +51,9 @@ class Emulator(Device):
     def cache_info(self) -> CacheInfo:
         return self._modules.info()
 
+    def compile(self, source: Source) -> None:
+        self._modules.get(source)
+
     def load(self, source: Source, entry: Function, geometry: Geometry) -> Callable[[], Packet]:
         module = self._modules.get(source)
         module.require_architecture(self.traits)

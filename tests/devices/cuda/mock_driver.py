@@ -6,6 +6,7 @@ Device memory is host memory. `install` must come before the process first uses 
 import ctypes
 import itertools
 import os
+import threading
 from types import SimpleNamespace
 
 from cuda.bindings import driver as cu
@@ -18,12 +19,20 @@ _QUIET = """cuInit cuFuncSetAttribute cuMemPoolSetAttribute cuCtxSynchronize cuS
 _MAKERS = "cuStreamCreate cuEventCreate cuGraphInstantiate cuMemPoolCreate"
 
 
+class _Thread(threading.local):
+    context = 0
+
+
 class MockDriver:
     def __init__(self, version, gpus, has_pools):
         self.version, self.gpus, self.has_pools = version, gpus, has_pools
         self.allocations = {}  # each address: its buffer and its GPU
         self.launches = []  # each: its GPU, and whether it was dependent
-        self.context, self.capturing = 0, set()
+        self.thread, self.capturing = _Thread(), set()
+
+    @property
+    def context(self):
+        return self.thread.context
 
     def cuDriverGetVersion(self):
         return OK, self.version
@@ -55,7 +64,7 @@ class MockDriver:
         return OK, self.context
 
     def cuCtxSetCurrent(self, context):
-        self.context = context
+        self.thread.context = context
         return (OK,)
 
     def cuThreadExchangeStreamCaptureMode(self, mode):

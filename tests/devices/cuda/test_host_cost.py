@@ -1,0 +1,58 @@
+"""What a server's changing token counts cost, on a mock driver that takes CPU tensors for its own."""
+
+from tests.devices.cuda.test_other_drivers import with_mock
+
+POSING = """
+import gc, torch
+from singe_ptx import ops
+from singe_ptx.arguments import tensors
+from singe_ptx.devices.cuda import packet
+torch.Tensor.get_device, tensors.torch_stream = lambda tensor: 0, lambda index: int
+def empty(*shape):
+    return torch.empty(shape, dtype=torch.bfloat16)
+x, up, down, gain = empty(10_100, 512), empty(4096, 512), empty(512, 2048), empty(512)
+def layer(count):
+    hidden = ops.linear(ops.rms_norm(x[:count], gain), up, activation="silu", gated=True)
+    return ops.linear(hidden, down, residual=x[:count])
+"""
+
+
+def test_after_warming_up_no_count_compiles(torch):
+    script = """
+sp.warm_up(layer, range(1, 3000))
+before = sp.get_device().cache_info().misses
+for count in range(1, 3000):
+    layer(count)
+print(before > 6, sp.get_device().cache_info().misses - before)
+"""
+    assert with_mock(POSING + script) == "True 0"
+
+
+def test_ten_thousand_counts_leave_memory_flat(torch):
+    script = """
+def objects_after(counts):
+    for count in counts:
+        ops.linear(x[:count], up[:64])
+    mock.launches.clear()
+    gc.collect()
+    return len(gc.get_objects())
+half = objects_after(range(1, 5000))
+print(objects_after(range(5000, 10_001)) - half < 5000)
+"""
+    assert with_mock(POSING + script) == "True"
+
+
+def test_a_repeated_call_sends_what_the_checked_one_does(torch):
+    script = """
+sent, out, other = [], empty(70, 4096), empty(70, 4096)
+packet.CudaPacket.send = lambda each: sent.append(each._buffer.tobytes()[each._start :][: len(each._buffer) - 128])
+for _ in range(4):
+    for residual in out, other:
+        ops.linear(x[:70], up, residual=residual, out=out)
+print(len(sent), sent == sent[:2] * 4, sent[0] != sent[1])
+other.untyped_storage().resize_(64)
+ops.linear(x[:70], up, residual=other, out=out)
+"""
+    counts, refusal = with_mock(POSING + script).splitlines()
+    assert counts == "8 True True"
+    assert "residual: expected storage of 573440 bytes" in refusal
