@@ -49,6 +49,7 @@ class Traits:
     shared_bytes: int  # the most that one block may have
     threads_per_sm: int
     has_wgmma: bool  # only on Hopper itself: sm_90a code loads nowhere else
+    has_ptx_8_4: bool = True  # whether the driver takes that version, as those from CUDA 12.4 do
 
     @classmethod
     def of(cls, arch: int, sm_count: int) -> "Traits":
@@ -64,6 +65,11 @@ class Traits:
     def has_tma(self) -> bool:
         """Blackwell has it too, though it has no wgmma."""
         return self.arch >= 90
+
+    @property
+    def has_fp8_mma(self) -> bool:
+        """Whether mma.sync takes f8e4m3. Hopper would only widen it."""
+        return self.arch >= 89 and self.has_ptx_8_4 and not self.has_wgmma
 
     @property
     def sm_shared_bytes(self) -> int:
@@ -98,7 +104,7 @@ class Traits:
             min(self.shared_bytes, older.shared_bytes),
             min(self.threads_per_sm, older.threads_per_sm),
         )
-        return Traits(arch, self.sm_count, shared_bytes, threads, False)
+        return Traits(arch, self.sm_count, shared_bytes, threads, False, self.has_ptx_8_4)
 
     def check(
         self, kernel: str, geometry: Geometry, static_shared_bytes: int, tuning: dict[str, tuple[int, ...]]

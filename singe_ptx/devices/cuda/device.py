@@ -31,7 +31,7 @@ class CudaDevice(Device):
             context.attribute("MULTIPROCESSOR_COUNT"),
             context.attribute("MAX_THREADS_PER_MULTIPROCESSOR"),
         )
-        self.traits = Traits(arch, sm_count, self._shared_bytes, threads, has_wgmma=arch == 90)
+        self.traits = Traits(arch, sm_count, self._shared_bytes, threads, arch == 90, driver.version() >= (12, 4))
         self.memory = Pool(context) if context.attribute("MEMORY_POOLS_SUPPORTED") else PlainMemory(context)
         self._modules = ModuleCache(partial(modules.load_module, context))
         self._functions: dict[tuple[Source, str], tuple[Any, int, ParameterBlock]] = {}

@@ -51,7 +51,7 @@ def plan_tiles(plan: Plan, product: Product, traits: Traits) -> Plan:
         _plan_fma(plan, product, traits, f"sm_{traits.arch} has no mma.sync for {dtype}")
     elif dtype == "f64":
         chosen = choose_tiling(Extent.of(product), tiling.MMA_F64_TILES, traits)
-        _multiply(plan, product, chosen, traits, steps.mma_f64_step)
+        add_tiled(plan, product, chosen, traits, steps.mma_f64_step)
     else:
         _plan_16_bit(plan, product, traits)
     return plan
@@ -101,7 +101,7 @@ def _plan_16_bit(plan: Plan, product: Product, traits: Traits) -> None:
     start = 0
     for extent, chosen in parts:
         part = product.with_columns(start, start + extent.columns) if len(parts) > 1 else product
-        _multiply(plan, part, chosen, traits, steps.wgmma_step if has_tma else steps.mma_step)
+        add_tiled(plan, part, chosen, traits, steps.wgmma_step if has_tma else steps.mma_step)
         start += extent.columns
 
 
@@ -154,7 +154,7 @@ def _plan_f32(plan: Plan, product: Product, traits: Traits) -> None:
         why = "it runs in place of the step before, if an operand holds a value that planes cannot stand for"
         return steps.fma_step(product, chosen._replace(tile=tiling.FMA_TILES[0]), traits, why, planes[2])
 
-    _multiply(plan, product, on_planes, traits, partial(steps.wgmma_step, planes=planes), stand_in)
+    add_tiled(plan, product, on_planes, traits, partial(steps.wgmma_step, planes=planes), stand_in)
 
 
 def _planes_pay(product: Product, on_planes: Tiling, traits: Traits) -> bool:
@@ -167,7 +167,7 @@ def _planes_pay(product: Product, on_planes: Tiling, traits: Traits) -> bool:
 
 def _plan_fma(plan: Plan, product: Product, traits: Traits, why: str) -> None:
     tiles = tiling.FMA_F64_TILES if product.lhs.dtype == "f64" else tiling.FMA_TILES
-    _multiply(plan, product, choose_tiling(Extent.of(product), tiles, traits), traits, partial(steps.fma_step, why=why))
+    add_tiled(plan, product, choose_tiling(Extent.of(product), tiles, traits), traits, partial(steps.fma_step, why=why))
 
 
 def _scratch_allows(product: Product, nbytes: int) -> bool:
@@ -175,7 +175,7 @@ def _scratch_allows(product: Product, nbytes: int) -> bool:
     return nbytes + alignment_and_flags <= product.nbytes + SPARE_SCRATCH_BYTES
 
 
-def _multiply(plan: Plan, product: Product, chosen: Tiling, traits: Traits, *makers: StepMaker) -> None:
+def add_tiled(plan: Plan, product: Product, chosen: Tiling, traits: Traits, *makers: StepMaker) -> None:
     """Adds each maker's step. If the reduction is split, they write partial sums, and a last step adds those."""
     if chosen.splits == 1:
         plan.steps += [make(product, chosen, traits) for make in makers]

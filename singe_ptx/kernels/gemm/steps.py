@@ -29,7 +29,7 @@ def _extent(product: Product) -> dict[str, Argument]:
     }
 
 
-def _work(product: Product, tiling: Tiling) -> dict[str, Argument]:
+def work_arguments(product: Product, tiling: Tiling) -> dict[str, Argument]:
     down, across = tiling.counts(product)
     # A mask leaves the first rows. Going across first deals their tiles out evenly.
     band = 1 if product.is_masked else min(down, max(1, _BAND_ROWS * down // product.rows))
@@ -63,7 +63,7 @@ def _constants(product: Product, tiling: Tiling) -> dict[str, object]:
     }
 
 
-def _why(reason: str, pieces: int, tiling: Tiling) -> str:
+def why_tiled(reason: str, pieces: int, tiling: Tiling) -> str:
     split = f", with the reduction in {tiling.splits} parts" if tiling.splits > 1 else ""
     blocks = pieces * tiling.tile.cluster * tiling.tile.abreast
     return f"{reason}; the cheapest cut is {blocks} tile(s) of {tiling.tile.rows} x {tiling.tile.columns}{split}"
@@ -72,7 +72,7 @@ def _why(reason: str, pieces: int, tiling: Tiling) -> str:
 def wgmma_step(
     product: Product, tiling: Tiling, traits: Traits, planes: tuple[Stored, Stored, Flags] | None = None
 ) -> Step:
-    tile, epilogue, store = tiling.tile, product.epilogue, _wgmma_store(product)
+    tile, epilogue, store = tiling.tile, product.epilogue, wgmma_store(product)
     lhs, rhs = planes[:2] if planes else (product.lhs, product.rhs)
     down, across, pieces = tile.cluster, tile.abreast, tiling.pieces(product)
     # TMA is slow to fill whole rows with zeros, so a K-major box is no higher than its matrix.
@@ -83,7 +83,7 @@ def wgmma_step(
     out_map = tensor_map(product.out, (chunk, 16), chunk * product.out.layout.itemsize) if store == "tma" else None
     arguments = {
         **epilogue.arguments(out_map),
-        **_work(product, tiling),
+        **work_arguments(product, tiling),
         "lhs_map": tensor_map(lhs, lhs_box),
         "lhs_share": lhs_box[1],
         "lhs_sharers": 1 + (1 << down),
@@ -109,10 +109,12 @@ def wgmma_step(
         ROOM=traits.shared_bytes_each(tile.blocks),
     )
     grid = down * min(tile.clusters(traits), pieces), across
-    return Step.of(variant, grid, arguments, _why("Hopper has wgmma and TMA", pieces, tiling), cluster=(down, across))
+    return Step.of(
+        variant, grid, arguments, why_tiled("Hopper has wgmma and TMA", pieces, tiling), cluster=(down, across)
+    )
 
 
-def _wgmma_store(product: Product) -> str:
+def wgmma_store(product: Product) -> str:
     out, residual = product.out, product.epilogue.residual
     is_aligned = out.has_aligned_rows and (not residual or residual.has_aligned_rows)
     if is_aligned and out.has_whole_chunks and is_within_tma_limits(out) and not product.is_masked:
@@ -133,9 +135,9 @@ def _pipelined_step(
     part_rows, part_columns = tiling.tile.part
     constants |= _constants(product, tiling) | {"PART_M": part_rows, "PART_N": part_columns}
     variant = Variant.of(file, traits, **constants, ROOM=traits.shared_bytes)
-    arguments = {**_operands(product), **_work(product, tiling), **(extra or {})}
+    arguments = {**_operands(product), **work_arguments(product, tiling), **(extra or {})}
     pieces = tiling.pieces(product)
-    return Step.of(variant, pieces, arguments, _why(why, pieces, tiling), spreads=True)
+    return Step.of(variant, pieces, arguments, why_tiled(why, pieces, tiling), spreads=True)
 
 
 def mma_step(product: Product, tiling: Tiling, traits: Traits) -> Step:

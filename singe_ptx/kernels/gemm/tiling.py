@@ -124,7 +124,7 @@ _SPLITS = (1, 2, 3, 4, 5, 6, 8, 11, 16, 22, 32, 44, 64, 128)
 
 
 def tiling_of(extent: Extent, tile: Tile, splits: int) -> Tiling:
-    length = round_up(cdiv(max(extent.reduction, 1), splits), 64)
+    length = round_up(cdiv(max(extent.reduction, 1), splits), max(64, 128 // extent.itemsize))
     return Tiling(tile, min(length, 2**31 - 1), cdiv(extent.reduction, length) or 1)
 
 

@@ -26,5 +26,5 @@ def interleaved_map(halves: Stored, box: tuple[int, int]) -> TensorMap:
     """Its boxes take their rows from the two slabs in turn, so that each gate's sum lies beside its other factor's."""
     base, tensor = tensor_map(halves, box)
     (width, rows, two, *outer), (row_stride, half_stride, *strides) = tensor.shape, tensor.strides
-    sides = (box[0], 2, box[1] // 2, *tensor.box[3:])
-    return TensorMap(base, TensorShape(2, (width, two, rows, *outer), (half_stride, row_stride, *strides), sides, 128))
+    shape, sides = (width, two, rows, *outer), (box[0], 2, box[1] // 2, *tensor.box[3:])
+    return TensorMap(base, TensorShape(tensor.itemsize, shape, (half_stride, row_stride, *strides), sides, 128))
