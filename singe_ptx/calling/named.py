@@ -62,7 +62,8 @@ class NamedKernel(Front):
 
     def program(self, arguments: Arguments, device: Device) -> Program:
         layouts = ((name, operand.layout) for name, operand in arguments.operands.items())
-        return _program(self._kernel, device, (*layouts, *arguments.settings.items()))
+        floats = ((name, True) for name in self._kernel.optional_floats if name in arguments.late)
+        return _program(self._kernel, device, (*layouts, *arguments.settings.items(), *floats))
 
     def variants(self, device: Device, layouts: dict[str, Layout], settings: dict[str, Any]) -> list[Variant]:
         plan = self._kernel.plan(Call(self._kernel, layouts | settings).describe(), device.traits)

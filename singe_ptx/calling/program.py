@@ -82,7 +82,7 @@ class Program:
         self, device: Device, steps: list[LoadedStep], scratch_bytes: int = 0, separations: Iterable[Separation] = ()
     ) -> None:
         self.device, self.steps, self.scratch_bytes = device, steps, scratch_bytes
-        self.separations = [(each.written, each.other, *each.near(), each) for each in separations]
+        self.separations: list[Any] = [(each.written, each.other, *each.near(), each, []) for each in separations]
         # The driver reads a packet with the GIL released, so a thread takes a set out of this list while it runs.
         self._spare_packets: list[tuple[Values, int, list[Packet]]] = []
 
@@ -95,9 +95,11 @@ class Program:
         return cls(device, steps, plan.scratch_bytes, separations)
 
     def check_overlap(self, addresses: Mapping[str, int]) -> None:
-        for written, other, low, high, separation in self.separations:
-            if low < addresses[other] - addresses[written] < high:
-                separation.check(addresses[other] - addresses[written])
+        for written, other, low, high, separation, passed in self.separations:
+            # Interleaved views of one buffer, as q and k are, keep their distance from call to call.
+            if low < (distance := addresses[other] - addresses[written]) < high and passed != [distance]:
+                separation.check(distance)
+                passed[:] = [distance]
 
     def pack(self, values: Values, stream: int, packets: list[Packet] | None = None) -> list[Packet]:
         packets = packets or [step.new_packet() for step in self.steps]

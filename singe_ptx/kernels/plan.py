@@ -102,7 +102,7 @@ class Step(NamedTuple):
     why: str
     shared_bytes: int = 0
     spreads: bool = False  # as in `Geometry`
-    cluster: tuple[int, ...] | None = None  # where the file leaves that to the launch
+    cluster: int | tuple[int, ...] | None = None  # where the file leaves that to the launch
 
     @classmethod
     def of(
@@ -112,7 +112,7 @@ class Step(NamedTuple):
         arguments: Mapping[str, Argument],
         why: str,
         spreads: bool = False,
-        cluster: tuple[int, ...] | None = None,
+        cluster: int | tuple[int, ...] | None = None,
     ) -> "Step":
         """For a file that exports its THREADS, and its SHARED_BYTES if it has dynamic shared memory."""
         exports = variant.exports

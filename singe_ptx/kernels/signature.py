@@ -84,6 +84,12 @@ class Kernel:
         return [parameter for parameter in self.parameters if isinstance(parameter, Array)]
 
     @cached_property
+    def optional_floats(self) -> list[str]:
+        """Those with a default of None. A contract sees True for each that was given, and never its value."""
+        scalars = (each for each in self.parameters if isinstance(each, Scalar))
+        return [each.name for each in scalars if each.is_late and each.default is None]
+
+    @cached_property
     def written(self) -> list[Array]:
         return [array for array in self.arrays if array.role != "in"]
 

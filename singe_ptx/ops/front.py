@@ -24,9 +24,14 @@ Array = TypeVar("Array", bound=Any)
 Updated = Annotated[Any, "an array that is changed in place"]
 OneOrTwo: Any = Array | tuple[Array, Array]  # type: ignore[valid-type]
 Pair = int | tuple[int, int]
+Axes = int | tuple[int, ...] | None  # a function sees a tuple, or None
 DType = Annotated[Any, "a dtype of NumPy, ml_dtypes or torch"]  # a function sees its short name
 
 _integer = partial(scalars.integer, low=-(2**63), high=2**63 - 1, type_name="an int")
+
+
+def _integers(value: Any) -> tuple[int, ...]:
+    return tuple(map(_integer, value if isinstance(value, tuple | list) else [value]))
 
 
 def _text(value: Any) -> str:
@@ -43,6 +48,7 @@ _SETTINGS: dict[Any, Callable[[Any], Any]] = {
     int: _integer,
     int | None: _integer,
     Pair: scalars.pair,
+    Axes: _integers,
     DType: short_name,
     bool: scalars.flag,
     str: _text,

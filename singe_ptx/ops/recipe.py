@@ -227,6 +227,7 @@ def run(kernel: str | Kernel, *args: Any, **kwargs: Any) -> None:
                 scalars[key] = value
             elif value is not None:
                 (scalars if key in scalars else settings)[key] = _converted(kernel.by_name[key], value, views)
+        settings |= {key: True for key in kernel.optional_floats if scalars[key] is not None}
         call = Call(kernel, settings)
         recipe.parts.append(_Part(kernel.plan(call.describe(), recipe.device.traits), views, scalars))
     except ArgumentError as error:
