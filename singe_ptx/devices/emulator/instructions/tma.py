@@ -13,7 +13,7 @@ from ..addresses import RANK_SHIFT
 from ..batch import Batch
 from ..clocks import Actor
 from ..decoding import DTYPES, Decoder, Run
-from ..faults import Fault
+from ..faults import Fault, Unsupported
 from ..lanes import Lanes
 from ..spaces import SHARED_SPACES, UNITS
 from .mbarrier import Mbarriers, offsets_of, shared_address
@@ -58,12 +58,15 @@ def _global_bytes(lane: Lanes, address: int, nbytes: int) -> np.ndarray:
     return memory.view(address, nbytes)
 
 
-def _tensor_box(lane: Lanes, tensor: TensorShape, address: int, corner: list[int], is_store: bool) -> _Box:
+def _check_corner(lane: Lanes, tensor: TensorShape, corner: list[int], is_store: bool) -> None:
     if len(corner) != len(tensor.shape):
         raise Fault(f"{len(corner)} coordinates for a tensor of rank {len(tensor.shape)}", int(lane.ids[0]))
     if corner[0] * tensor.itemsize % 16 or (is_store and min(corner) < 0):
         rule = "its rows must start at a multiple of 16 bytes, and a store's coordinates must not be negative"
         raise Fault(f"a box at {corner}: {rule}", int(lane.ids[0]))
+
+
+def _tensor_box(lane: Lanes, tensor: TensorShape, address: int, corner: list[int], is_store: bool) -> _Box:
     lengths = list(tensor.shape)
     if is_store:  # a store is clipped to 16 bytes, not to the element
         lengths[0] += -lengths[0] % (16 // tensor.itemsize)
@@ -87,6 +90,33 @@ def _tensor_box(lane: Lanes, tensor: TensorShape, address: int, corner: list[int
     return _Box(tuple(shape[::-1]), tuple(part[::-1]), inside, tensor.swizzle, 128)
 
 
+def _im2col_box(lane: Lanes, tensor: TensorShape, address: int, corner: list[int], offsets: list[int]) -> _Box:
+    """Base pixels step through the corners' box from `corner` on, and each gives the pixel that lies `offsets` on."""
+    assert tensor.corners and tensor.steps
+    (channels, pixels), (channel, *bases, image), thread = tensor.box, corner, int(lane.ids[0])
+    if len(offsets) != len(bases) or max(offsets) >> tensor_map.im2col_bits(len(corner)):
+        raise Fault(f"offsets {offsets}: each axis of an image needs one, and they share 16 bits", thread)
+    carry, positions = np.arange(pixels), []
+    for base, offset, length, step, low, high in zip(
+        bases, offsets, tensor.shape[1:], tensor.steps[1:], *tensor.corners, strict=False
+    ):
+        if not low <= base < length + high:
+            raise Fault(f"a box at {corner}: its first pixel must lie between the corners {tensor.corners}", thread)
+        if (base - low) % step:
+            raise Unsupported("an im2col box that starts between two steps")
+        carry, index = np.divmod(carry + (base - low) // step, -((low - length - high) // step))
+        positions.append(low + index * step + offset)
+    places = np.stack([*positions, image + carry], 1)
+    is_inside = ((places >= 0) & (places < tensor.shape[1:])).all(1)
+    data, wanted = np.zeros((pixels, channels), UNITS[tensor.itemsize]), np.arange(channel, channel + channels)
+    has_channel = (wanted >= 0) & (wanted < tensor.shape[0])
+    indices = (places[is_inside] @ tensor.strides // tensor.itemsize)[:, None] + wanted[has_channel]
+    if indices.size:
+        memory = _global_bytes(lane, address, (int(indices.max()) + 1) * tensor.itemsize)
+        data[np.ix_(is_inside, has_channel)] = memory.view(data.dtype)[indices]
+    return _Box(data.shape, (slice(None),), data, tensor.swizzle, 128)
+
+
 def _size(d: Decoder) -> Callable[[Lanes], int]:
     size = d.read(2, "u32")
 
@@ -97,7 +127,7 @@ def _size(d: Decoder) -> Callable[[Lanes], int]:
     return read
 
 
-def _global_side(d: Decoder, which: int, is_tensor: bool) -> Callable[[Lanes], _Box]:
+def _global_side(d: Decoder, which: int, is_tensor: bool, is_im2col: bool = False) -> Callable[[Lanes], _Box]:
     address, operand = d.address(which, "global"), d.operand(which)
     if not is_tensor:
         size = _size(d)
@@ -110,10 +140,16 @@ def _global_side(d: Decoder, which: int, is_tensor: bool) -> Callable[[Lanes], _
     if not isinstance(operand, Address) or len(operand.extras) != 1:
         raise d.unsupported()
     corner = gather(d, d.items(operand.extras[0]), "s32")
+    offsets = gather(d, d.items(3), "u16") if is_im2col else None
 
     def box(lane: Lanes) -> _Box:
         tensor, base = tensor_map.decode(_global_bytes(lane, int(address(lane)[0]), 128).tobytes())
-        return _tensor_box(lane, tensor, base, corner(lane)[0].tolist(), is_store=which == 0)
+        if is_im2col != bool(tensor.corners):
+            raise Fault("the instruction and its tensor map must both be tiled, or both im2col", int(lane.ids[0]))
+        _check_corner(lane, tensor, first := corner(lane)[0].tolist(), is_store=which == 0)
+        if offsets:
+            return _im2col_box(lane, tensor, base, first, offsets(lane)[0].tolist())
+        return _tensor_box(lane, tensor, base, first, is_store=which == 0)
 
     return box
 
@@ -132,9 +168,10 @@ def _deliver(lane: Lanes, addresses: np.ndarray, units: np.ndarray, mbarrier: np
 
 
 def _load(d: Decoder, space: str, is_tensor: bool) -> Callable[[Lanes], None]:
-    which = 2 if is_tensor else 3
-    destination, source, mbarrier = d.address(0, space), _global_side(d, 1, is_tensor), d.address(which, space)
-    blocks = d.read(which + 1, "u16") if d.take("multicast::cluster") else None
+    which, is_im2col = 2 if is_tensor else 3, bool(d.take("im2col"))
+    destination, mbarrier = d.address(0, space), d.address(which, space)
+    source = _global_side(d, 1, is_tensor, is_im2col)
+    blocks = d.read(which + 1 + is_im2col, "u16") if d.take("multicast::cluster") else None
 
     def run(lane: Lanes) -> None:
         box = source(lane)
