@@ -13,29 +13,28 @@ from . import ops
 from .dtypes import LONG_NAMES
 from .errors import SingeError
 from .ops.calling import OPERATIONS
-from .ops.front import Array, DType, Operation, Pair, Updated
+from .ops.front import Array, Axes, DType, OneOrTwo, Operation, Pair, Updated
 
 __all__ = list(ops.__all__)
 
-_ONE_OR_TWO: Any = Array | tuple[Array, Array]  # type: ignore[valid-type]
-_EITHER = {
-    Array | float: "float",
-    Array | int: "int",
-}  # an operator has a parameter for the tensor, and one for the number
+# An operator has a parameter for the tensor, and one for the number.
+_EITHER = {Array | float: "float", Array | int: "int"}
 _SCHEMA_TYPES: dict[Any, str] = {
     Array: "Tensor",
     Array | None: "Tensor?",
     Updated: "Tensor({}!)",
     Updated | None: "Tensor({}!)?",
     tuple[Array, Array]: "(Tensor, Tensor)",  # type: ignore[valid-type]
-    _ONE_OR_TWO: "Tensor[]",
+    OneOrTwo: "Tensor[]",
     None: "()",
     Pair: "int[2]",
+    Axes: "int[1]?",
     DType: "ScalarType?",
     int | None: "int?",
     float | None: "float?",
     **{each: each.__name__ for each in (int, float, bool, str)},
 }
+_BACKENDS = torch.DispatchKey.CPU, torch.DispatchKey.CUDA
 _library = torch.library.Library("singe_ptx", "DEF")
 
 
@@ -53,7 +52,7 @@ def _schema(name: str, operation: Operation) -> str:
 
 
 def _traced(operation: Operation, *args: Any, **kwargs: Any) -> Any:
-    like = args[0] if args else kwargs[operation.arrays[0]]
+    like = next(each for each in (*args, *map(kwargs.get, operation.arrays)) if isinstance(each, torch.Tensor))
     results = tuple(
         like.new_empty_strided(layout.shape, layout.strides, dtype=getattr(torch, LONG_NAMES[layout.dtype]))
         for layout in operation.sketch(args, kwargs).values()
@@ -61,13 +60,39 @@ def _traced(operation: Operation, *args: Any, **kwargs: Any) -> Any:
     return results[0] if len(results) == 1 else results or None
 
 
-def _no_gradient(name: str, *_: Any) -> NoReturn:
-    raise SingeError(f"singe_ptx.{name} is for inference, and has no gradient; run it under torch.no_grad()")
+class _WithoutGradient(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(context: Any, name: str, run: Callable[[], Any], *inputs: Any) -> Any:
+        context.operator_name = name
+        return tuple(results) if isinstance(results := run(), list) else results
+
+    @staticmethod
+    def backward(context: Any, *_: Any) -> NoReturn:
+        name = context.operator_name
+        raise SingeError(f"singe_ptx.{name} is for inference, and has no gradient; run it under torch.no_grad()")
+
+
+def _at_autograd(name: str, operator: Any, function: Callable[..., Any]) -> Callable[..., Any]:
+    """`register_autograd` would take each call through the dispatcher, and into Python, a second time."""
+
+    def redispatch(keys: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        with torch._C._AutoDispatchBelowAutograd():
+            return operator.redispatch(keys, *args, **kwargs)
+
+    def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
+        keys = keys & torch._C._after_autograd_keyset
+        if torch.is_grad_enabled() and torch._C._any_requires_grad(*args):
+            return _WithoutGradient.apply(name, functools.partial(redispatch, keys, args, kwargs), *args)
+        if keys.highestPriorityTypeId() in _BACKENDS:  # nothing is tracing
+            return function(*args, **kwargs)
+        return redispatch(keys, args, kwargs)
+
+    return kernel
 
 
 def _adapted(function: Callable[..., Any], operation: Operation) -> Callable[..., Any]:
     """As the operator calls it: with numbers apart from tensors, and a list for one result or two."""
-    is_listed = operation.signature.return_annotation == _ONE_OR_TWO
+    is_listed = operation.signature.return_annotation == OneOrTwo
 
     def adapted(*args: Any, **numbers: Any) -> Any:
         given = dict(zip(operation.positional, args, strict=False))
@@ -98,14 +123,17 @@ def _as_in_ops(operator: Any, operation: Operation, either: list[str]) -> Callab
 def _register(name: str, operation: Operation) -> Any:
     function, traced = getattr(ops, name), functools.partial(_traced, operation)
     either = [each.name for each in operation.signature.parameters.values() if each.annotation in _EITHER]
-    is_plain = not either and operation.signature.return_annotation != _ONE_OR_TWO
+    is_plain = not either and operation.signature.return_annotation != OneOrTwo
     _library.define(_schema(name, operation), tags=torch.Tag.pt2_compliant_tag)
-    for backend in ("CPU", "CUDA"):
-        _library.impl(name, function if is_plain else _adapted(function, operation), backend)
+    operator, kernel = (
+        getattr(torch.ops.singe_ptx, name).default,
+        function if is_plain else _adapted(function, operation),
+    )
+    for backend in _BACKENDS:
+        _library.impl(name, kernel, backend.name)
     torch.library.register_fake(f"singe_ptx::{name}", traced if is_plain else _adapted(traced, operation), lib=_library)
-    if not operation.updated:  # torch takes no formula for an operator that writes, and those refuse a gradient anyway
-        torch.library.register_autograd(f"singe_ptx::{name}", functools.partial(_no_gradient, name), lib=_library)
-    operator = getattr(torch.ops.singe_ptx, name).default
+    if not operation.updated:  # those that write refuse a tensor that needs a gradient
+        _library.impl(name, _at_autograd(name, operator, kernel), "Autograd", with_keyset=True)
     return operator if is_plain else functools.wraps(function)(_as_in_ops(operator, operation, either))
 
 

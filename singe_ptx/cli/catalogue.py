@@ -1,7 +1,9 @@
 """`singe-ptx list`, `show` and `export`: the kernels and their PTX. None of them needs a GPU."""
 
 import argparse
+import sys
 from collections import Counter
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,8 @@ from ..kernels.variants import distinct, sample_steps
 
 
 def add_commands(commands: Any) -> None:
-    listing = commands.add_parser("list", help="list the kernels")
+    listing = commands.add_parser("list", help="list the kernels, with their families and summaries")
+    listing.add_argument("pattern", nargs="?", help="a family, or a part of a name, with * as a wildcard")
     listing.set_defaults(run=_list)
     show = commands.add_parser("show", help="show a kernel's signature and PTX files")
     show.add_argument("name")
@@ -33,7 +36,23 @@ def _steps(kernel: Kernel, options: argparse.Namespace) -> list[Step]:
 
 
 def _list(options: argparse.Namespace) -> int:
-    print("\n".join(registry.kernel_names()))
+    """A program that reads the whole list gets bare names."""
+    if options.pattern is None and not sys.stdout.isatty():
+        print("\n".join(registry.kernel_names()))
+        return 0
+    pattern = (options.pattern or "").lower()
+    found = [
+        (kernel.name, family, kernel.summary)
+        for family, kernels in registry.families().items()
+        for kernel in kernels
+        if pattern == family or fnmatchcase(kernel.name, f"*{pattern}*")
+    ]
+    if not found:
+        raise ArgumentError(
+            f"no kernel's name has {options.pattern!r}; the families are {', '.join(registry.families())}"
+        )
+    width = max(len(name) for name, *_ in found)
+    print("\n".join(f"{name:{width}}  {family:9}  {summary}" for name, family, summary in sorted(found)))
     return 0
 
 

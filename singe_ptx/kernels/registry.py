@@ -10,11 +10,15 @@ from .signature import Kernel
 
 
 @cache
-def kernels() -> dict[str, Kernel]:
+def families() -> dict[str, list[Kernel]]:
     """Each package here is a family, whose `signatures` module has a table, KERNELS."""
-    families = sorted(path.parent.name for path in Path(__file__).parent.glob("*/signatures.py"))
-    tables = (importlib.import_module(f"{__package__}.{family}.signatures").KERNELS for family in families)
-    return {kernel.name: kernel for table in tables for kernel in table}
+    names = sorted(path.parent.name for path in Path(__file__).parent.glob("*/signatures.py"))
+    return {name: importlib.import_module(f"{__package__}.{name}.signatures").KERNELS for name in names}
+
+
+@cache
+def kernels() -> dict[str, Kernel]:
+    return {kernel.name: kernel for table in families().values() for kernel in table}
 
 
 def kernel_names() -> list[str]:

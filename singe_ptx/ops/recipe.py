@@ -218,7 +218,8 @@ def run(kernel: str | Kernel, *args: Any, **kwargs: Any) -> None:
     if not recipe.device:
         return
     given = dict(zip(kernel.by_name, args, strict=False)) | kwargs
-    views, scalars, settings = {}, _late_defaults(kernel).copy(), {}
+    views, scalars = {}, _late_defaults(kernel).copy()
+    settings: dict[str, Any] = {}
     try:
         for key, value in given.items():
             if type(value) is View:

@@ -21,6 +21,14 @@ def test_info_and_list(capsys):
     assert output_of(capsys, "list").split() == sp.kernel_names()
 
 
+def test_list_takes_a_family_or_a_pattern(capsys):
+    (line,) = output_of(capsys, "list", "mat*_F64").splitlines()
+    assert line.split(maxsplit=2) == ["matmul_f64", "gemm", sp.Launcher("matmul_f64").run.__doc__.splitlines()[0]]
+    assert {line.split()[1] for line in output_of(capsys, "list", "rows").splitlines()} >= {"rows"}
+    assert main(["list", "nothing-like-it"]) != 0
+    assert "the families are" in capsys.readouterr().err
+
+
 def test_show_gives_the_signature_and_the_files(capsys):
     printed = output_of(capsys, "show", "matmul_bf16_f32")
     assert "lhs_row_stride" in printed
