@@ -2,6 +2,7 @@
 
 from ..arithmetic import cdiv
 from ..call import Call
+from ..fp8.problem import Scaled
 from ..gemm.inference import Listed, infer
 from ..plan import Pointer
 from ..stored import Stored
@@ -100,15 +101,12 @@ def describe_scaled_ragged(call: Call) -> RoutedProduct:
     _require_scale_shape(call, "rhs_scale", "rhs_scale_row_stride", (across, down))
     scale_sizes = {"experts": segments.count, "across": across, "down": down}
     rhs_scale = infer(call, [_RHS_SCALE], scale_sizes).arrays["rhs_scale"]
-    return RoutedProduct(
-        segments,
-        columns,
-        reduction,
-        reached(call, "out", (rows, columns), (out_stride, 1)),
-        reached(call, "lhs", (rows, reduction), (reduction, 1)),
-        _matrices(call, _FP8_RHS, segments.count, columns, reduction),
-        scales=Scales(reached(call, "lhs_scale", (rows, down), (scale_stride, 1)), rhs_scale, block, block),
-    )
+    out = reached(call, "out", (rows, columns), (out_stride, 1))
+    lhs = reached(call, "lhs", (rows, reduction), (reduction, 1))
+    rhs = _matrices(call, _FP8_RHS, segments.count, columns, reduction)
+    lhs_scale = reached(call, "lhs_scale", (rows, down), (scale_stride, 1))
+    scales = Scales(Scaled(lhs, lhs_scale, 1, block), Scaled(rhs, rhs_scale, block, block))
+    return RoutedProduct(segments, columns, reduction, out, lhs, rhs, scales=scales)
 
 
 def _require_scale_shape(call: Call, name: str, parameter: str, inner: tuple[int, ...]) -> None:
@@ -166,7 +164,7 @@ def describe_sorted(call: Call) -> RoutedProduct:
         call.reach("gather_indices", (0,), (1,))
     experts = _expert_count(call)
     return RoutedProduct(
-        Sorted(experts, rows),
+        Sorted(experts, rows, call.array("m_sizes").itemsize),
         columns,
         reduction,
         reached(call, "out", (routing.index_limit if scatters else rows, columns), (out_stride, 1)),
@@ -187,8 +185,8 @@ def _experts_held(call: Call, columns: int, reduction: int) -> tuple[int, tuple[
     return fit(layout, stride, width), (stride, row_stride, 1)
 
 
-def _expert_scales(call: Call, tokens: int, experts: int, columns: int, reduction: int) -> Scales:
-    """Its rhs has only those of the `experts` whose scales are there."""
+def _expert_scales(call: Call, tokens: int, experts: int, columns: int, reduction: int) -> tuple[Stored, Stored]:
+    """Those of the input, and of as many of the `experts` as have theirs."""
     group_n, group_k = (call.size(name, least=1) or 1 for name in ("group_n", "group_k"))
     across, down = cdiv(columns, group_n), cdiv(reduction, group_k)
     pitch = call.size("k_groups", least=down) or down
@@ -203,7 +201,7 @@ def _expert_scales(call: Call, tokens: int, experts: int, columns: int, reductio
             )
     lhs = reached(call, "input_scales", (tokens, down), (pitch, 1))
     rhs = reached(call, "weight_scales", (experts, across, down), (across * pitch, pitch, 1))
-    return Scales(lhs, rhs, group_n, group_k)
+    return lhs, rhs
 
 
 def describe_experts(call: Call) -> RoutedProduct:
@@ -223,8 +221,8 @@ def describe_experts(call: Call) -> RoutedProduct:
         call.reach("routed_weight", (0,), (1,))
     experts, strides = _experts_held(call, columns, reduction)
     scales = _expert_scales(call, tokens, experts, columns, reduction) if call.given("group_k") is not None else None
-    experts = scales.rhs.layout.shape[0] if scales else experts
-    return RoutedProduct(
+    experts = scales[1].layout.shape[0] if scales else experts
+    product = RoutedProduct(
         Blocks(experts, min(assignments, slots), slots, min(block_size, MAX_SIZE)),
         columns,
         reduction,
@@ -232,5 +230,9 @@ def describe_experts(call: Call) -> RoutedProduct:
         reached(call, "input", (tokens, reduction), (rows_held(call, "input", "input_row_stride", reduction)[1], 1)),
         reached(call, "weight", (experts, columns, reduction), strides, transposed=True),
         Routing(Pointer("sorted_token_ids"), assignments, top_k, True, factors),
-        scales,
     )
+    if not scales:
+        return product
+    group_n, group_k = call.given("group_n"), call.given("group_k")
+    lhs, rhs = Scaled(product.lhs, scales[0], 1, group_k), Scaled(product.rhs, scales[1], group_n, group_k)
+    return product._replace(scales=Scales(lhs, rhs))

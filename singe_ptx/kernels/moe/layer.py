@@ -3,20 +3,21 @@
 from typing import NamedTuple
 
 from ...arguments.layout import Layout
-from ...devices.traits import Traits
+from ...devices.traits import MAX_BLOCK_THREADS, Traits
 from ..arithmetic import cdiv, divisor, round_up
 from ..call import Call
-from ..plan import SPARE_SCRATCH_BYTES, Argument, Plan, Step, Variant
+from ..plan import SPARE_SCRATCH_BYTES, Argument, Plan, Pointer, Step, Variant
 from ..stored import Stored
 from ..tiles.epilogue import Epilogue, array_arguments
 from ..tiles.repack import compacted
-from .align import ARRAYS, Alignment, add_alignment
+from .align import Alignment, add_alignment
 from .extents import limited
 from .plan import add_routed
 from .problem import Gating, Ragged, RoutedProduct, Routing, Unsorted
 
 # With this many experts to an assignment, few share one, and sorting would cost more than reading a matrix twice.
 _EXPERTS_PER_UNSORTED = 16
+_MOST_SORTED_AT_ONCE = 2**18  # every block of that sort counts all the assignments
 _MAX_THREADS = 2**31 - 1024
 
 
@@ -107,26 +108,45 @@ def _plan_part(layer: Layer, traits: Traits) -> Plan:
         segments: Ragged | Unsorted = Unsorted(experts, assignments, ids)
         order = None
         if tokens > 1 and assignments * _EXPERTS_PER_UNSORTED > experts:
-            lengths = dict(zip(ARRAYS[1:], (assignments, assignments, 1, experts + 1, 1), strict=True))
-            tables = {name: plan.reserve(4 * length) for name, length in lengths.items()}
-            alignment = Alignment(assignments, experts, 1, assignments, ids.dtype)
-            add_alignment(plan, alignment, {"topk_ids": ids.pointer, **tables}, traits)
-            segments, order = Ragged(experts, assignments, assignments, tables["cumsum"]), tables["sorted_token_ids"]
+            starts, order = _add_sort(plan, ids, experts, traits)
+            segments = Ragged(experts, assignments, assignments, starts)
         gate_up, down = (matrices._replace(transposed=True) for matrices in (layer.gate_up, layer.down))
         gather, scatter = Routing(order, assignments, top_k=choices), Routing(order, assignments, scatters=True)
-        add_routed(
-            plan,
-            RoutedProduct(segments, inner, hidden, values, layer.input, gate_up, gather, gating=layer.gating),
-            traits,
-        )
-        add_routed(plan, RoutedProduct(segments, hidden, inner, results, values, down, scatter), traits)
+        first = RoutedProduct(segments, inner, hidden, values, layer.input, gate_up, gather)
+        second = RoutedProduct(segments, hidden, inner, results, values, down, scatter)
+        for product in first._replace(gating=layer.gating, upcoming=down), second:
+            add_routed(plan, product, traits)
     plan.steps.append(_combine_step(layer._replace(ids=ids), results, traits))
     return plan
 
 
+def _add_sort(plan: Plan, ids: Stored, experts: int, traits: Traits) -> tuple[Pointer, Pointer]:
+    """Where each expert's assignments start, and their order."""
+    assignments = ids.layout.size
+    starts, order = plan.reserve(4 * (experts + 1)), plan.reserve(4 * assignments)
+    if experts > MAX_BLOCK_THREADS or assignments > _MOST_SORTED_AT_ONCE:
+        unused = {name: plan.reserve(4) for name in ("num_tokens_post_pad", "max_expert_count")}
+        arrays = {"topk_ids": ids.pointer, "sorted_token_ids": order, "cumsum": starts, **unused}
+        arrays["expert_ids"] = plan.reserve(4 * assignments)
+        add_alignment(plan, Alignment(assignments, experts, 1, assignments, ids.dtype), arrays, traits)
+        return starts, order
+    threads = min(round_up(max(experts, assignments), 32), MAX_BLOCK_THREADS)
+    arguments: dict[str, Argument] = {"ids": ids.pointer, "starts": starts, "order": order}
+    arguments["assignments"], arguments["experts"] = assignments, experts
+    variant = Variant.of("moe/sort.ptx", traits, IDS=ids.index_type)
+    plan.steps.append(Step(variant, cdiv(assignments, threads), threads, arguments, "assignments share experts"))
+    return starts, order
+
+
 def _combine_step(layer: Layer, results: Stored, traits: Traits) -> Step:
     (tokens, choices), (experts, hidden, _), bias = layer.ids.layout.shape, layer.down.layout.shape, layer.down_bias
-    constants = {"T": results.dtype, "IDS": layer.ids.index_type, "DOWN_BIAS": bias.dtype if bias else "none"}
+    constants: dict[str, object] = {
+        "T": results.dtype,
+        "IDS": layer.ids.index_type,
+        "WEIGHTS": layer.weights.dtype,
+        "DOWN_BIAS": bias.dtype if bias else "none",
+    }
+    constants["UNROLL"] = 4 if choices <= 4 else 8
     variant, runs = Variant.of("moe/combine.ptx", traits, **constants, **layer.epilogue.constants()), cdiv(hidden, 8)
     arguments: dict[str, Argument] = {
         **array_arguments("rows", results),

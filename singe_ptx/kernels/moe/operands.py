@@ -1,7 +1,5 @@
 """Copies in scratch memory of the operands that the tensor-core kernels cannot read as they lie."""
 
-from dataclasses import replace
-
 from ...devices.traits import Traits
 from ..plan import SPARE_SCRATCH_BYTES, Plan
 from ..tiles.repack import repack, repacked_bytes, transpose, transposed_bytes
@@ -23,4 +21,4 @@ def straightened(plan: Plan, product: RoutedProduct, traits: Traits, aligns: boo
     is_all_read = product.segments.positions >= rhs.layout.shape[0]
     if aligns and not rhs.has_aligned_rows and is_all_read and plan.scratch_bytes + repacked_bytes(rhs) <= room:
         rhs = repack(plan, rhs, traits)
-    return replace(product, lhs=lhs, rhs=rhs)
+    return product if lhs is product.lhs and rhs is product.rhs else product._replace(lhs=lhs, rhs=rhs)

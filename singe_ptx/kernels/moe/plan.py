@@ -2,14 +2,16 @@
 
 from ...devices.traits import Traits
 from ...dtypes import HALF
+from ..fp8.problem import BLOCK, Scaled
+from ..fp8.quantize import quantized
 from ..plan import Plan
 from ..tiles.tma import is_within_tma_limits
 from . import steps
 from .operands import straightened
-from .problem import Groups, RoutedProduct
+from .problem import Groups, RoutedProduct, Scales
+from .segments import typical_rows
 
-_MMA_SCALE_DEPTH = 32
-_SCALE_SQUARE = 128
+_FEWEST_QUANTIZED_ROWS = 17  # to a segment: with fewer, a product that decodes the weights keeps up with memory
 
 
 def plan_routed(product: RoutedProduct, traits: Traits) -> Plan:
@@ -32,15 +34,25 @@ def add_routed(plan: Plan, product: RoutedProduct, traits: Traits) -> Plan:
     return plan
 
 
+def repays_quantizing(product: RoutedProduct, weights: Scaled, traits: Traits) -> bool:
+    """Whether `add_quantizing` takes these weights, and beats a product that decodes them."""
+    if product.is_empty or not product.reduction or typical_rows(product) < _FEWEST_QUANTIZED_ROWS:
+        return False
+    if traits.has_wgmma:
+        return weights.is_by_channel or weights.has_blocks_for_wgmma(bool(product.gating))
+    return traits.has_fp8_mma
+
+
+def add_quantizing(plan: Plan, product: RoutedProduct, weights: Scaled, traits: Traits) -> Plan:
+    """With `weights`, which are [expert, column, reduction], in place of rhs. A first step makes lhs f8e4m3 too."""
+    lhs, rhs = quantized(plan, product.lhs, BLOCK, traits), weights.codes._replace(transposed=True)
+    return add_routed(plan, product._replace(lhs=lhs.codes, rhs=rhs, scales=Scales(lhs, weights)), traits)
+
+
 def _has_mma(product: RoutedProduct, traits: Traits) -> bool:
     if scales := product.scales:
-        return traits.arch >= 80 and _is_whole(scales.group_k, _MMA_SCALE_DEPTH, product.reduction)
+        return traits.arch >= 80 and scales.lhs.changes_only_at(steps.SHORT_SPAN)
     return traits.has_mma(product.lhs.dtype)
-
-
-def _is_whole(group: int, unit: int, length: int) -> bool:
-    """Whether the scale changes only between units."""
-    return group % unit == 0 or group >= length
 
 
 def _type_obstacle(product: RoutedProduct, traits: Traits) -> str:
@@ -49,9 +61,9 @@ def _type_obstacle(product: RoutedProduct, traits: Traits) -> str:
     if not traits.has_wgmma:
         return f"sm_{traits.arch} has no wgmma"
     if scales := product.scales:
-        sides = (scales.group_n, product.columns), (scales.group_k, product.reduction)
-        if not all(_is_whole(group, _SCALE_SQUARE, length) for group, length in sides):
-            return f"the blocks that share a scale are not multiples of {_SCALE_SQUARE}"
+        has_blocks = scales.rhs.is_by_channel or scales.rhs.has_blocks_for_wgmma(bool(product.gating))
+        if not (has_blocks and scales.lhs.changes_only_at(BLOCK)):
+            return f"the blocks that share a scale are not multiples of {BLOCK}"
     return ""
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from ..fp8.problem import Scaled
 from ..plan import Pointer
 from ..stored import Stored
 
@@ -35,6 +36,7 @@ class Sorted:
 
     count: int
     positions: int
+    size_bytes: int
 
 
 @dataclass(frozen=True)
@@ -70,10 +72,10 @@ IN_ORDER = Routing()
 
 
 class Scales(NamedTuple):
-    lhs: Stored
-    rhs: Stored
-    group_n: int
-    group_k: int
+    """Of the operands as they were given, before any copy."""
+
+    lhs: Scaled
+    rhs: Scaled
 
 
 class Gating(NamedTuple):
@@ -83,8 +85,7 @@ class Gating(NamedTuple):
     bias: Stored | None
 
 
-@dataclass(frozen=True)
-class RoutedProduct:
+class RoutedProduct(NamedTuple):
     """out[target] = factor * lhs[source] @ rhs[expert] for each position of each segment.
 
     Each array has the stored shape of all that index data may choose from it. Those of groups are one row each, and
@@ -100,6 +101,7 @@ class RoutedProduct:
     routing: Routing = IN_ORDER
     scales: Scales | None = None
     gating: Gating | None = None  # then `columns` counts the results, and a matrix has twice as many
+    upcoming: Stored | None = None  # the matrices that the next launch reads for the same experts
 
     @property
     def is_empty(self) -> bool:

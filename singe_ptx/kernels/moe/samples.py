@@ -1,7 +1,6 @@
 """Calls that between them reach every variant of the family's planners."""
 
 from ...arguments.layout import Layout
-from ...dtypes import FLOAT
 from ..arithmetic import cdiv
 from ..signature import Sample, Samples
 from .contracts import GROUP_ARRAYS
@@ -106,18 +105,13 @@ def alignment_samples() -> Samples:
     }
 
 
-def quantization_samples() -> Samples:
-    for columns in (4096, 333):
-        for dtype in FLOAT:
-            yield {
-                "input": _compact(dtype, 512, columns),
-                "output": _compact("f8e4m3", 512, columns),
-                "scales": _compact("f32", 512, cdiv(columns, 128)),
-            }
-
-
 def layer_samples() -> Samples:
-    for tokens, dtype, index in (4096, "bf16", "i32"), (32, "f16", "i64"), (1, "bf16", "i32"), (1, "f16", "i64"):
+    for tokens, dtype, index, weights in (
+        (4096, "bf16", "i32", "f32"),
+        (32, "f16", "i64", "f16"),
+        (1, "bf16", "i32", "bf16"),
+        (1, "f16", "i64", "f32"),
+    ):
         shapes = {
             "input": (tokens, 2048),
             "gate_up": (128, 1536, 2048),
@@ -125,7 +119,7 @@ def layer_samples() -> Samples:
             "output": (tokens, 2048),
         }
         sample: Sample = {name: Layout.compact(dtype, *shape) for name, shape in shapes.items()}
-        sample |= {"ids": Layout.compact(index, tokens, 8), "weights": Layout.compact("f32", tokens, 8)}
+        sample |= {"ids": Layout.compact(index, tokens, 8), "weights": Layout.compact(weights, tokens, 8)}
         if dtype == "f16":
             sample |= {"gate_up_bias": Layout.compact(dtype, 128, 1536), "down_bias": Layout.compact(dtype, 128, 2048)}
             sample |= {"act": "clamped_swiglu", "residual": sample["output"]}

@@ -1,4 +1,4 @@
-"""The first step of a routed product: the table of segments that ptx/moe/parts/segments.ptx describes."""
+"""Where a routed product finds its segments, as ptx/moe/parts/segments.ptx describes."""
 
 from typing import NamedTuple
 
@@ -8,19 +8,24 @@ from ..plan import Argument, Plan, Pointer, Step, Variant, pointers
 from .contracts import GROUP_ARRAYS
 from .problem import MAX_SIZE, Blocks, Groups, Ragged, RoutedProduct, Sorted, Unsorted
 
-_RECORD_BYTES = 32
-_CLOSING_RECORDS = 33
+_TABLE, _INDPTR, _SIZES, _IDS = range(4)
+_RECORD_BYTES = 16
 _LAYOUT_BYTES = 32
 _THREADS_PER_RUN = 8
 
 
-class Table(NamedTuple):
-    segments: Pointer | int
-    layouts: Pointer | int  # null unless each segment has a layout of its own
-    most_tiles: int
+class Listing(NamedTuple):
+    """The arguments for segment_parameters, but for `columns`."""
+
+    segments: Pointer
+    segment_kind: int
+    segment_count: int
+    entry_bytes: int
+    limit: int = 0
+    max_rows: int = 0
 
 
-def _most_records(product: RoutedProduct) -> int:
+def _most_segments(product: RoutedProduct) -> int:
     segments = product.segments
     if isinstance(segments, Unsorted):
         return segments.positions
@@ -31,7 +36,7 @@ def busy_segments(product: RoutedProduct) -> int:
     """How many segments have rows, if the rows are spread evenly."""
     if isinstance(product.segments, Unsorted):
         return product.segments.positions
-    return min(product.segments.count, product.segments.positions, _most_records(product))
+    return min(product.segments.count, product.segments.positions, _most_segments(product))
 
 
 def typical_rows(product: RoutedProduct) -> int:
@@ -41,58 +46,61 @@ def typical_rows(product: RoutedProduct) -> int:
 
 
 def most_tiles(product: RoutedProduct, tile_height: int, tile_width: int) -> int:
-    segments = product.segments
-    rows = segments.slots if isinstance(segments, Blocks) else segments.positions
-    return (rows // tile_height + min(_most_records(product), rows)) * cdiv(product.columns, tile_width)
-
-
-def indptr_arguments(segments: Ragged | None) -> dict[str, Argument]:
-    if not segments:
-        return {"row_indptr": 0, "max_rows": 0, "row_limit": 0}
-    return {"row_indptr": segments.indptr, "max_rows": segments.max_rows, "row_limit": segments.positions}
-
-
-def add_table(plan: Plan, product: RoutedProduct, traits: Traits, tile_height: int, tile_width: int) -> Table:
     """`tile_width` counts sums, of which a gated product has two for a result."""
-    records, threads, tile_width = _most_records(product), 0, tile_width >> bool(product.gating)
-    if isinstance(product.segments, Unsorted):
-        return Table(0, 0, records * cdiv(product.columns, tile_width))
-    table = plan.reserve((records + _CLOSING_RECORDS) * _RECORD_BYTES)
-    layouts: Pointer | int = 0
-    arguments: dict[str, Argument]
+    segments, across = product.segments, cdiv(product.columns << bool(product.gating), tile_width)
+    rows = segments.slots if isinstance(segments, Blocks) else segments.positions
+    busy = min(_most_segments(product), rows)
+    return (busy + (rows - busy) // tile_height) * across
+
+
+def list_segments(plan: Plan, product: RoutedProduct, traits: Traits) -> tuple[Listing, Pointer | int]:
+    """Adds the step that makes a table, where one is needed. With it come the layouts of groups, or else null."""
     match segments := product.segments:
-        case Ragged():
-            source, arrays = "indptr", []
-            arguments = {**indptr_arguments(segments), "count": segments.count, "columns": product.columns}
-        case Sorted(count, positions):
-            source, arrays = "sizes", ["m_sizes"]
-            arguments = {"count": count, "row_limit": positions, "columns": product.columns}
-        case Blocks():
-            source, arrays = "blocks", ["sorted_token_ids", "expert_ids", "num_tokens_post_pad"]
-            threads = _THREADS_PER_RUN * busy_segments(product)
-            arguments = {
-                "slot_limit": segments.slots,
-                "block_size": segments.block_size,
-                "expert_limit": segments.count,
-                "index_limit": product.routing.index_limit,
-                "columns": product.columns,
-            }
-        case Groups():
-            source, arrays = "groups", list(GROUP_ARRAYS)
-            layouts = plan.reserve(records * _LAYOUT_BYTES)
-            arguments = {
-                "count": segments.count,
-                "max_rows": segments.max_rows,
-                "max_columns": product.columns,
-                "max_reduction": product.reduction,
-                "longest_side": MAX_SIZE,
-                "transpose_rhs": int(product.rhs.transposed),
-                "layouts": layouts,
-                **{f"{each.name}_span": each.layout.size for each in (product.out, product.lhs, product.rhs)},
-            }
-    arguments |= pointers(*arrays)
-    arguments |= {"segments": table, "tile_height": tile_height, "tile_width": tile_width}
-    block = min(MAX_BLOCK_THREADS, round_up(max(records + _CLOSING_RECORDS, threads), 32))
-    variant = Variant.of(f"moe/segments_of_{source}.ptx", traits)
-    plan.steps.append(Step(variant, 1, block, arguments, "the segments' sizes are on the device"))
-    return Table(table, layouts, most_tiles(product, tile_height, tile_width))
+        case Ragged(count, positions, max_rows, indptr):
+            return Listing(indptr, _INDPTR, count, 4, positions, max_rows), 0
+        case Unsorted(count, positions, ids):
+            return Listing(ids.pointer, _IDS, positions, ids.layout.itemsize, count), 0
+        case Sorted(count, positions, size_bytes):
+            return Listing(Pointer("m_sizes"), _SIZES, count, size_bytes, positions), 0
+    records = _most_segments(product)
+    table = Listing(plan.reserve((1 + records) * _RECORD_BYTES), _TABLE, records, _RECORD_BYTES)
+    if isinstance(segments, Blocks):
+        plan.steps.append(_blocks_step(product, segments, table.segments, traits))
+        return table, 0
+    layouts = plan.reserve(records * _LAYOUT_BYTES)
+    plan.steps.append(_groups_step(product, segments, table.segments, layouts, traits))
+    return table, layouts
+
+
+def _blocks_step(product: RoutedProduct, blocks: Blocks, table: Pointer, traits: Traits) -> Step:
+    arguments: dict[str, Argument] = {
+        **pointers("sorted_token_ids", "expert_ids", "num_tokens_post_pad"),
+        "slot_limit": blocks.slots,
+        "block_size": blocks.block_size,
+        "expert_limit": blocks.count,
+        "index_limit": product.routing.index_limit,
+        "columns": product.columns,
+        "segments": table,
+    }
+    threads = round_up(max(_most_segments(product), _THREADS_PER_RUN * busy_segments(product)), 32)
+    variant, why = Variant.of("moe/segments_of_blocks.ptx", traits), "neighbouring blocks of one expert make a segment"
+    return Step(variant, 1, min(MAX_BLOCK_THREADS, threads), arguments, why)
+
+
+def _groups_step(product: RoutedProduct, groups: Groups, table: Pointer, layouts: Pointer, traits: Traits) -> Step:
+    arguments: dict[str, Argument] = {
+        **pointers(*GROUP_ARRAYS),
+        **{f"{each.name}_span": each.layout.size for each in (product.out, product.lhs, product.rhs)},
+        "count": groups.count,
+        "max_rows": groups.max_rows,
+        "max_columns": product.columns,
+        "max_reduction": product.reduction,
+        "longest_side": MAX_SIZE,
+        "transpose_rhs": int(product.rhs.transposed),
+        "layouts": layouts,
+        "segments": table,
+    }
+    variant = Variant.of("moe/segments_of_groups.ptx", traits)
+    return Step.of(
+        variant, cdiv(groups.count, variant.exports["THREADS"]), arguments, "the groups' sizes are on the device"
+    )

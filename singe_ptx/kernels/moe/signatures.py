@@ -9,7 +9,6 @@ from . import contracts, samples
 from .align import describe_alignment, plan_alignment
 from .layer import describe_layer, plan_layer
 from .plan import plan_routed
-from .quantize import describe_quantization, plan_quantization
 
 _FP8 = "f8e4m3"
 _REQUIRED = {"scale_block", "block_size", "group_n", "group_k"}
@@ -79,7 +78,13 @@ def _grouped(dtype: str) -> Kernel:
     return Kernel(
         f"grouped_gemm_{dtype}",
         "out[r] = input[r] @ weights[e].T for rows sorted by expert, optionally gathered and scattered",
-        (_out(dtype), *_inputs(dtype, "input weights"), *_inputs("i32", "m_sizes gather_indices"), *scalars),
+        (
+            _out(dtype),
+            *_inputs(dtype, "input weights"),
+            Array("m_sizes", INDEX),
+            *_inputs("i32", "gather_indices"),
+            *scalars,
+        ),
         contracts.describe_sorted,
         plan_routed,
         partial(samples.sorted_samples, dtype),
@@ -123,27 +128,13 @@ _ALIGN = Kernel(
     samples.alignment_samples,
 )
 
-_QUANTIZE = Kernel(
-    f"quantize_{_FP8}",
-    "output = input / scale, with a scale of the largest magnitude / 448 for each row's groups of columns",
-    (
-        Array("input", FLOAT),
-        Array("output", (_FP8,), "out"),
-        Array("scales", ("f32",), "out"),
-        Scalar("group", "i32", 128),
-    ),
-    describe_quantization,
-    plan_quantization,
-    samples.quantization_samples,
-)
-
 _LAYER = Kernel(
     "moe_layer",
     "output[t] = residual[t] + the sum over c of weights[t, c] * down[e] @ gated(gate_up[e] @ input[t]), e = ids[t, c]",
     (
         *(Array(name, HALF) for name in ("input", "gate_up", "down")),
         Array("ids", INDEX),
-        Array("weights", ("f32",)),
+        Array("weights", FLOAT),
         Array("output", FLOAT, "out", ("residual",)),
         Scalar("act", "str", "silu", GATES, keyword_only=True),
         *(Array(name, FLOAT, default=None, keyword_only=True) for name in ("residual", "gate_up_bias", "down_bias")),
@@ -158,5 +149,4 @@ KERNELS = [
     *(family(dtype) for family in (_ragged, _scaled_ragged, _group, _grouped, _fused) for dtype in FLOAT),
     _fused(_FP8),
     _ALIGN,
-    _QUANTIZE,
 ]

@@ -1,25 +1,25 @@
-"""The launches of each routed kernel: its table of segments, then the product."""
+"""The launch of each routed kernel."""
 
 from ...devices.protocol import TensorShape
 from ...devices.traits import Traits
+from ..arithmetic import cdiv
+from ..fp8.problem import BLOCK, scale_arguments
 from ..plan import Argument, Plan, Pointer, Step, TensorMap, Variant
-from ..tiles.tma import tensor_map
-from .problem import Ragged, RoutedProduct, Scales, Unsorted
-from .segments import Table, add_table, indptr_arguments, most_tiles, typical_rows
-from .tiling import choose_tiling
+from ..tiles.tma import is_within_tma_limits, tensor_map
+from .problem import RoutedProduct, Unsorted
+from .segments import list_segments, most_tiles, typical_rows
+from .tiling import Tiling, choose_tiling, guessed_depth, upcoming_bytes
 
 _TILE = 128  # both sides of a tile in the kernels without TMA
+SHORT_SPAN = 32  # of the reduction: mma.sync cannot change its scales more often
 
 
-def _routing_arguments(product: RoutedProduct, table: Table) -> dict[str, Argument]:
-    """With those for the output and the scales, which every kernel takes alike."""
-    routing, segments, bias = product.routing, product.segments, product.gating and product.gating.bias
-    finding: dict[str, Argument] = {"segments": table.segments}
-    if isinstance(segments, Unsorted):
-        finding = {"ids": segments.ids.pointer, "experts": segments.count, "segment_columns": product.columns}
-    return {
-        **finding,
-        **({"bias": bias.pointer, "bias_stride": bias.row_bytes} if bias else {}),
+def _arguments(plan: Plan, product: RoutedProduct, traits: Traits, has_layouts: bool) -> dict[str, Argument]:
+    """Those that every kernel takes alike."""
+    (listing, layouts), routing = list_segments(plan, product, traits), product.routing
+    arguments: dict[str, Argument] = {
+        **listing._asdict(),
+        "columns": product.columns,
         "indices": routing.indices or 0,
         "index_limit": routing.index_limit,
         "top_k": routing.top_k,
@@ -28,108 +28,113 @@ def _routing_arguments(product: RoutedProduct, table: Table) -> dict[str, Argume
         "out": product.out.pointer,
         "out_stride": product.out.row_bytes,
         "reduction": product.reduction,
-        **(_scale_arguments(product.scales) if product.scales else {}),
     }
+    if bias := product.gating and product.gating.bias:
+        arguments["bias"], arguments["bias_stride"] = bias.pointer, bias.row_bytes
+    if product.scales:
+        arguments |= scale_arguments(*product.scales)
+    if has_layouts:
+        lhs, rhs = product.lhs, product.rhs
+        arguments |= {
+            "lhs": lhs.pointer,
+            "lhs_stride": lhs.layout.itemsize if lhs.transposed else lhs.row_bytes,
+            "rhs": rhs.pointer,
+            "rhs_stride": rhs.row_bytes,
+            "expert_stride": rhs.batch_bytes,
+            "layouts": layouts,
+        }
+    return arguments
 
 
-def _layer_constants(product: RoutedProduct) -> dict[str, object]:
-    """Those that only a whole layer varies."""
+def _gating_constants(product: RoutedProduct) -> dict[str, object]:
     act, bias = product.gating or ("none", None)
-    ids = product.segments.ids.index_type if isinstance(product.segments, Unsorted) else "none"
-    return {"IDS": ids, "GATED": int(bool(product.gating)), "ACT": act, "BIAS": bias.dtype if bias else "none"}
+    return {"GATED": int(bool(product.gating)), "ACT": act, "BIAS": bias.dtype if bias else "none"}
 
 
 def _rhs_map(product: RoutedProduct, depth: int) -> TensorMap:
     base, tensor = tensor_map(product.rhs, (depth, 64))
     if not product.gating:
         return TensorMap(base, tensor)
-    # A box has 8 gates and their 8 factors, four times over.
-    (row, expert), columns = tensor.strides, product.columns
-    shape, strides = (tensor.shape[0], 8, 2, columns // 8, tensor.shape[2]), (row, columns * row, 8 * row, expert)
-    return TensorMap(base, TensorShape(2, shape, strides, (depth, 8, 2, 4, 1), 128))
+    # A box has a run of gates and then their factors, again and again.
+    (row, expert), columns, run = tensor.strides, product.columns, 1 if product.scales else 8
+    shape, strides = (tensor.shape[0], run, 2, columns // run, tensor.shape[2]), (row, columns * row, run * row, expert)
+    return TensorMap(base, TensorShape(tensor.itemsize, shape, strides, (depth, run, 2, 32 // run, 1), 128))
 
 
-def _scale_arguments(scales: Scales) -> dict[str, Argument]:
-    return {
-        "lhs_scales": scales.lhs.pointer,
-        "lhs_scale_stride": scales.lhs.row_bytes,
-        "rhs_scales": scales.rhs.pointer,
-        "rhs_scale_stride": scales.rhs.row_bytes,
-        "expert_scale_stride": scales.rhs.batch_bytes,
-        "group_n": scales.group_n,
-        "group_k": scales.group_k,
-    }
+def _upcoming_arguments(product: RoutedProduct, tiling: Tiling, traits: Traits) -> dict[str, Argument]:
+    """Each tile has an equal share of the expert's next matrix, and asks for the start of that."""
+    matrices, results = product.upcoming, tiling.width // 2
+    if not (matrices and isinstance(product.segments, Unsorted) and matrices.has_aligned_rows):
+        return {"upcoming": 0, "upcoming_stride": 0, "upcoming_step": 0, "upcoming_bytes": 0}
+    _, rows, width = matrices.layout.shape
+    matrix_bytes = rows * min(matrices.row_bytes, width * matrices.layout.itemsize)
+    step = min(matrix_bytes // (cdiv(product.columns, results) * results), 2**24)
+    nbytes = min(step * results, upcoming_bytes(product, tiling, traits)) & -16
+    arguments = {"upcoming_stride": matrices.batch_bytes, "upcoming_step": step, "upcoming_bytes": nbytes}
+    return {"upcoming": matrices.pointer, **arguments}
 
 
-def _operand_arguments(product: RoutedProduct, table: Table) -> dict[str, Argument]:
-    lhs = product.lhs
-    return _routing_arguments(product, table) | {
-        "lhs": lhs.pointer,
-        "lhs_stride": lhs.layout.itemsize if lhs.transposed else lhs.row_bytes,
-        "rhs": product.rhs.pointer,
-        "rhs_stride": product.rhs.row_bytes,
-        "expert_stride": product.rhs.batch_bytes,
-        "layouts": table.layouts,
-    }
+def _out_map_arguments(product: RoutedProduct, rhs_map: Argument) -> dict[str, Argument]:
+    out, chunk = product.out, 32 >> bool(product.gating)
+    if product.routing.scatters or not (out.has_whole_chunks and is_within_tma_limits(out)):
+        return {"out_map": rhs_map, "maps": 0}  # any map will do, since it is not used
+    return {"out_map": tensor_map(out, (chunk, 16), chunk * out.layout.itemsize), "maps": 1}
 
 
 def add_hopper(plan: Plan, product: RoutedProduct, traits: Traits) -> None:
-    height, width, stages, cluster = choose_tiling(product, traits)
-    segments, sides = product.segments, (height * cluster, width)
-    # A plain layer is a ragged product of one segment, which the kernel can read for itself.
-    lone = segments if isinstance(segments, Ragged) and segments.count == 1 and not product.gating else None
-    table = Table(0, 0, most_tiles(product, *sides)) if lone else add_table(plan, product, traits, *sides)
+    height, width, stages, cluster = tiling = choose_tiling(product, traits)
     lhs, gathers, depth = product.lhs, product.routing.top_k > 0, 128 // product.lhs.layout.itemsize
-    arguments = _routing_arguments(product, table)
-    arguments |= {"rhs_map": _rhs_map(product, depth), "columns": product.columns}
+    arguments = _arguments(plan, product, traits, has_layouts=False)
+    arguments["rhs_map"], arguments["guessed_depth"] = _rhs_map(product, depth), guessed_depth(product, tiling)
     if gathers:
-        arguments |= {"lhs": lhs.pointer, "lhs_stride": lhs.row_bytes}
+        arguments["lhs"], arguments["lhs_stride"] = lhs.pointer, lhs.row_bytes
     else:
         arguments["lhs_map"] = tensor_map(lhs, (depth, 32))
-        arguments |= {} if isinstance(segments, Unsorted) else indptr_arguments(lone)
-    constants: dict[str, object] = {"GATHER": int(gathers), "WIDTH": width, "STAGES": stages, "CLUSTER": cluster}
+    constants = _gating_constants(product) | {
+        "GATHER": int(gathers),
+        "WIDTH": width,
+        "STAGES": stages,
+        "CLUSTER": cluster,
+    }
     if product.scales:
-        variant = Variant.of("moe/scaled_wgmma.ptx", traits, OUT=product.out.dtype, **constants)
+        arguments |= _out_map_arguments(product, arguments["rhs_map"])
+        constants["BY_CHANNEL"] = int(not product.scales.rhs.has_blocks_for_wgmma(bool(product.gating)))
+        variant = Variant.of(
+            "moe/scaled_wgmma.ptx", traits, OUT=product.out.dtype, ROOM=traits.shared_bytes, **constants
+        )
     else:
+        if product.gating:
+            arguments |= _upcoming_arguments(product, tiling, traits)
+        elif not gathers:
+            del arguments["top_k"]
         k_major = int(product.rhs.transposed)
-        constants |= _layer_constants(product)
         variant = Variant.of(
             "moe/routed_wgmma.ptx", traits, T=lhs.dtype, RHS_K_MAJOR=k_major, HEIGHT=height, **constants
         )
-        if not gathers:
-            del arguments["top_k"]
     why = f"Hopper, with operands that TMA can reach, and about {typical_rows(product)} rows to a segment"
-    grid = cluster * min(traits.sm_count // cluster, table.most_tiles)
+    grid = cluster * min(traits.sm_count // cluster, most_tiles(product, height * cluster, width))
     plan.steps.append(Step.of(variant, grid, arguments, why))
 
 
+def _plain_constants(product: RoutedProduct) -> dict[str, object]:
+    types = {"T": product.lhs.dtype, "OUT": product.out.dtype}
+    return {**types, "RHS_K_MAJOR": int(product.rhs.transposed), **_gating_constants(product)}
+
+
 def add_mma(plan: Plan, product: RoutedProduct, traits: Traits, why: str) -> None:
-    table = add_table(plan, product, traits, _TILE, _TILE)
-    variant = Variant.of(
-        "moe/routed_mma.ptx",
-        traits,
-        T=product.lhs.dtype,
-        OUT=product.out.dtype,
-        RHS_K_MAJOR=int(product.rhs.transposed),
-        ROOM=traits.shared_bytes,
-        **_layer_constants(product),
-        WGMMA=int(traits.has_wgmma and not product.scales),
-    )
-    grid = min(variant.exports["BLOCKS"] * traits.sm_count, table.most_tiles)
-    plan.steps.append(Step.of(variant, grid, _operand_arguments(product, table), why))
+    if scales := product.scales:
+        span = BLOCK if scales.lhs.changes_only_at(BLOCK) else SHORT_SPAN
+        cores = "fp8" if traits.has_fp8_mma else "mma"
+    else:
+        span, cores = 0, "wgmma" if traits.has_wgmma else "mma"
+    constants = _plain_constants(product) | {"SPAN": span, "CORES": cores, "ROOM": traits.shared_bytes}
+    variant, arguments = Variant.of("moe/routed_mma.ptx", traits, **constants), _arguments(plan, product, traits, True)
+    grid = min(variant.exports["BLOCKS"] * traits.sm_count, most_tiles(product, _TILE, _TILE))
+    plan.steps.append(Step.of(variant, grid, arguments, why))
 
 
 def add_fma(plan: Plan, product: RoutedProduct, traits: Traits, why: str) -> None:
-    table, lhs = add_table(plan, product, traits, _TILE, _TILE), product.lhs
-    k_major = int(product.rhs.transposed)
-    variant = Variant.of(
-        "moe/routed_fma.ptx",
-        traits,
-        T=lhs.dtype,
-        OUT=product.out.dtype,
-        RHS_K_MAJOR=k_major,
-        **_layer_constants(product),
-    )
-    arguments = _operand_arguments(product, table)
+    variant, lhs = Variant.of("moe/routed_fma.ptx", traits, **_plain_constants(product)), product.lhs
+    arguments = _arguments(plan, product, traits, has_layouts=True)
     arguments["lhs_step"] = lhs.row_bytes if lhs.transposed else lhs.layout.itemsize
-    plan.steps.append(Step(variant, min(2 * traits.sm_count, table.most_tiles), 256, arguments, why))
+    plan.steps.append(Step.of(variant, min(2 * traits.sm_count, most_tiles(product, _TILE, _TILE)), arguments, why))

@@ -1,19 +1,28 @@
 """The tiles of the Hopper kernels, and the cost rule that picks one."""
 
+from functools import lru_cache
+from math import exp
 from typing import NamedTuple
 
 from ...devices.traits import Traits
 from ..arithmetic import cdiv, round_up
-from .problem import RoutedProduct
-from .segments import busy_segments, typical_rows
+from ..tiles import machine
+from .problem import RoutedProduct, Unsorted
+from .segments import busy_segments, most_tiles, typical_rows
 
 _SCALED_UNIT = 64  # rows, in which an fp8 tile grows
 _FEW_ROWS = 40  # to a segment: the time is then that of reading rhs, which small tiles share out best
 
 # On a Hopper SM, for 128 bytes of the reduction.
-_RESULTS_PER_CYCLE = 32
-_CYCLES_PER_LINE = 2.4  # to fetch a row or a column
+_RESULTS_PER_CYCLE = machine.PRODUCTS_PER_CYCLE / 64
+_CYCLES_PER_LINE = 128 * machine.CYCLES / machine.CACHE_BYTES  # to fetch a row or a column
+
 _NEAR_ENOUGH = 1.08  # a tiling that is preferred wins within this of the best estimate
+
+# What is asked of L2 ahead of a launch, as the time that memory takes over it.
+_GUESSED_NANOSECONDS = 5000
+_UPCOMING_NANOSECONDS = 3000
+_LEAST_BUSY_SHARE = 0.75  # of the segments: with fewer, too many guesses would be wrong
 
 
 class Tiling(NamedTuple):
@@ -31,34 +40,64 @@ _SCALED_NARROW, _SCALED_WIDE = Tiling(128, 128, 6), Tiling(128, 256, 4)
 _SCALED_PAIRED, _SCALED_WIDE_PAIRED = Tiling(128, 128, 6, cluster=2), Tiling(128, 256, 4, cluster=2)
 
 
-def _cycles(product: RoutedProduct, traits: Traits, tiling: Tiling) -> float:
+class _Sizes(NamedTuple):
+    """All that the choice depends on."""
+
+    rows: int  # of a typical segment
+    segments: int
+    sums: int  # across a segment
+    is_scaled: bool
+
+
+def _cycles(sizes: _Sizes, tiling: Tiling, sm_count: int) -> float:
     """What the busiest block spends on each 128 bytes of the reduction, with the rows spread at random."""
-    rows, segments = typical_rows(product), busy_segments(product)
+    rows, segments, sums, is_scaled = sizes
     longest = rows + 1.5 * rows**0.5 * (segments > 1)
     down = cdiv(int(longest), tiling.height * tiling.cluster)
-    rounds = cdiv(
-        segments * down * cdiv(product.columns << bool(product.gating), tiling.width), traits.sm_count // tiling.cluster
-    )
-    height = round_up(cdiv(rows, down * tiling.cluster), _SCALED_UNIT if product.scales else 1)
+    rounds = cdiv(segments * down * cdiv(sums, tiling.width), sm_count // tiling.cluster)
+    height = round_up(cdiv(rows, down * tiling.cluster), _SCALED_UNIT if is_scaled else 1)
     loading = _CYCLES_PER_LINE * (height + tiling.width / tiling.cluster)
     return rounds * max(height * tiling.width / _RESULTS_PER_CYCLE, loading)
 
 
 def choose_tiling(product: RoutedProduct, traits: Traits) -> Tiling:
-    rows = typical_rows(product)
+    rows, is_scaled = typical_rows(product), bool(product.scales)
     if rows <= _FEW_ROWS:
-        return _SCALED_NARROW if product.scales else _SHORT
+        return _SCALED_NARROW if is_scaled else _SHORT
+    sizes = _Sizes(round_up(rows, 4), busy_segments(product), product.columns << bool(product.gating), is_scaled)
+    return _cheapest(sizes, traits.sm_count)
+
+
+@lru_cache(maxsize=4096)
+def _cheapest(sizes: _Sizes, sm_count: int) -> Tiling:
     # Long segments are bound by the card's power, and a cluster moves fewer bytes for each result.
-    if product.scales:
+    if sizes.is_scaled:
         candidates = [_SCALED_WIDE, _SCALED_NARROW, _SCALED_PAIRED]
-        if rows >= 4 * _SCALED_WIDE.height:
+        if sizes.rows >= 4 * _SCALED_WIDE.height:
             candidates.insert(0, _SCALED_WIDE_PAIRED)
-    elif rows > 4 * _WIDE.height:
+    elif sizes.rows > 4 * _WIDE.height:
         candidates = [_PAIRED, _WIDE, _NARROW]
-    elif rows > _WIDE.height:
+    elif sizes.rows > _WIDE.height:
         # So few tiles share an expert's matrix that it comes from memory, and a cluster fetches it once for two.
         candidates = [_PAIRED, _NARROW]
     else:
         candidates = [_WIDE, _PAIRED, _NARROW]
-    cycles = {tiling: _cycles(product, traits, tiling) for tiling in candidates}
+    cycles = {tiling: _cycles(sizes, tiling, sm_count) for tiling in candidates}
     return next(tiling for tiling in candidates if cycles[tiling] <= _NEAR_ENOUGH * min(cycles.values()))
+
+
+def guessed_depth(product: RoutedProduct, tiling: Tiling) -> int:
+    """For guess_first_tile in ptx/moe/parts/feed.ptx: 0 unless most segments are likely to be one tile high."""
+    segments = product.segments
+    if isinstance(segments, Unsorted) or typical_rows(product) > tiling.height * tiling.cluster:
+        return 0
+    if segments.count > 1 and 1 - exp(-segments.positions / segments.count) < _LEAST_BUSY_SHARE:
+        return 0
+    line_bytes = tiling.width // tiling.cluster * product.lhs.layout.itemsize
+    return min(product.reduction, _GUESSED_NANOSECONDS * machine.MEMORY_BYTES // line_bytes)
+
+
+def upcoming_bytes(product: RoutedProduct, tiling: Tiling, traits: Traits) -> int:
+    """What each tile asks for of the next launch's matrices. After several waves, a gap hardly counts."""
+    tiles = most_tiles(product, tiling.height, tiling.width)
+    return _UPCOMING_NANOSECONDS * machine.MEMORY_BYTES * traits.sm_count // tiles if tiles <= traits.sm_count else 0

@@ -40,16 +40,24 @@ def check(device, given, out=None, pad=0, offset=0, **options):
 @pytest.mark.parametrize("tokens", [1, 21])
 def test_a_layer(device, dtype, index, tokens):
     plan = check(device, arrays(tokens, 3, 2, 136, 72, dtype, index))
-    assert ("align.ptx" in plan) == (tokens > 1)
-    assert "map.ptx" not in plan
-    assert plan.count("step ") == (6 if tokens > 1 else 3)
+    assert ("sort.ptx" in plan) == (tokens > 1)
+    assert plan.count("step ") == 3 + (tokens > 1)
+
+
+@pytest.mark.tiers(90)
+@pytest.mark.parametrize(("tokens", "experts", "sort"), [(140, 5, "sort.ptx"), (12, 1030, "align.ptx")])
+def test_more_assignments_or_experts_than_a_block_has_threads(device, tokens, experts, sort):
+    given = arrays(tokens, experts, 8, 8, 8, index=np.int64)
+    given["ids"] = experts - 1 - given["ids"] % 5
+    assert sort in check(device, given)
 
 
 @pytest.mark.parametrize("tokens", [1, 19])
 @pytest.mark.parametrize(("dtype", "index"), [(F16, np.int64), (BF16, np.uint32)])
-def test_biases_a_clamped_gate_and_a_residual(device, tokens, dtype, index):
+def test_biases_a_clamped_gate_a_residual_and_narrow_weights(device, tokens, dtype, index):
     options = biases(2, 40, 88) | {"act": "clamped_swiglu", "residual": random((tokens, 40), F16, 8)}
-    check(device, arrays(tokens, 2, 5, 40, 88, dtype, index), F16, **options)
+    given = arrays(tokens, 2, 5, 40, 88, dtype, index)
+    check(device, given | {"weights": given["weights"].astype(dtype)}, F16, **options)
 
 
 @pytest.mark.tiers(90)

@@ -190,6 +190,6 @@ def check_of(name):
     return partial(check_product, results, 4e-3 if "f8e4m3" in name else 0)
 
 
-@pytest.mark.parametrize("name", [kernel.name for kernel in KERNELS if kernel.name != "moe_layer"])
+@pytest.mark.parametrize("name", [*(each.name for each in KERNELS if each.name != "moe_layer"), "quantize_f8e4m3"])
 def test_a_mutated_call_is_refused_or_right(emulator, name):
     check_mutations(emulator, name, partial(valid_call, name), check_of(name), examples=16)

@@ -90,9 +90,8 @@ def test_segments_outside_the_arrays_falling_or_too_long(device, indptr, max_row
     ("indptr", "max_rows"),
     [([3, 190], None), ([-5, 30], 12), ([12, 4], None), ([LOWEST, HIGHEST], HIGHEST), ([7, HIGHEST], HIGHEST)],
 )
-def test_a_lone_segment_needs_no_table(device, indptr, max_rows):
-    plan = check(device, "f16", indptr, 200, 648, 16, max_rows=max_rows)
-    assert ("segments_of" in plan) != device.traits.has_wgmma
+def test_a_lone_segment_is_one_launch(device, indptr, max_rows):
+    assert check(device, "f16", indptr, 200, 136, 16, max_rows=max_rows).count("step ") == 1
 
 
 def test_the_gap_after_each_row_keeps_its_contents(device):
