@@ -1,44 +1,96 @@
-"""Convolutions, on arrays laid out as PyTorch's are. The number of groups follows from the weight's shape."""
+"""Convolutions, with PyTorch's shapes. Where there is no `groups`, their number follows from the weight's shape."""
 
+from math import prod
 from typing import Any
 
+from ..arguments.layout import compact_strides, merge_axes
 from ..errors import ArgumentError
+from ..kernels.conv.layer import output_length
 from .calling import operation
-from .front import Array, Pair
+from .front import Array, DType, Pair
 from .recipe import dense, empty, run, typed
 
-_CONV1D_TAPS = (1, 2, 3, 5)
+
+def _batched(view: Any) -> Any:
+    """With one axis for all but the last three. It is copied only if it has no such view."""
+    if view is None or len(view.shape) <= 4 or not view.recipe.device:
+        return view
+    (count, stride), *others = merge_axes(view.shape[:-3], view.layout.strides[:-3])
+    if others:
+        return view.reshape(prod(view.shape[:-3]), *view.shape[-3:])
+    return view.strided((count, *view.shape[-3:]), (stride, *view.layout.strides[-3:]))
 
 
-def _length(size: int, taps: int, stride: int, padding: int, dilation: int) -> int:
-    for name, value, least in (("stride", stride, 1), ("padding", padding, 0), ("dilation", dilation, 1)):
-        if not least <= value < 2**31:
-            raise ArgumentError(f"{name}: expected a {name} from {least} to 2**31 - 1; got {value}")
-    reach, padded = dilation * (taps - 1) + 1, size + 2 * padding
-    if reach > padded:
-        raise ArgumentError(f"weight: expected a filter within the padded input's {padded}; got one that spans {reach}")
-    return (padded - reach) // stride + 1
+def _one_row(view: Any) -> Any:
+    (*outer, length), (*strides, step) = view.shape, view.layout.strides
+    return view.strided((*outer, 1, length), (*strides, 0, step))
+
+
+def _groups(x: Any, weight: Any) -> int:
+    channels, (outputs, group, *_) = x.shape[1], weight.shape
+    if channels == group:
+        return 1
+    if not channels or not group or channels % group or outputs % (channels // group):
+        expected = f"groups of channels that divide C = {channels}, and as many groups of its filters"
+        raise ArgumentError(f"weight: expected {expected}; got shape {list(weight.shape)}")
+    return int(channels // group)
+
+
+def _sides(x: Any, weight: Any, *pairs: Any) -> tuple[int, ...]:
+    return tuple(map(output_length, x.shape[-2:], weight.shape[2:], *pairs))
+
+
+@operation(x="..., C, H, W", weight="N, group, R, S", bias="N", residual="..., N, height, width")
+def conv2d(
+    x: Array,
+    weight: Array,
+    bias: Array | None = None,
+    activation: str = "none",
+    residual: Array | None = None,
+    stride: Pair = 1,
+    padding: Pair = 0,
+    dilation: Pair = 1,
+    groups: int = 1,
+    out_dtype: DType = None,
+) -> Array:
+    """activation(conv2d(x, weight) + bias) + residual. The result is channels-last if x is."""
+    *leading, _, height, width = x.shape
+    channels, sides, strides = weight.shape[0], _sides(x, weight, stride, padding, dilation), None
+    if x.layout.strides[-3] == 1 and (height * width > 1 or x.layout.strides[-1] > 1):
+        *outer, down, across, _ = compact_strides((*leading, *sides, channels))
+        strides = (*outer, 1, down, across)
+    out = empty(x, (*leading, channels, *sides), out_dtype, strides)
+    epilogue = {"bias": dense(bias), "act": activation, "residual": _batched(residual)}
+    steps = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+    run("conv2d", _batched(x), weight, _batched(out), **epilogue, **steps)
+    return out
 
 
 @operation(x="batch, C, H, W", weight="N, group, R, S", bias="N")
 def conv2d_gelu(x: Array, weight: Array, bias: Array, stride: Pair = 1, padding: Pair = 0, dilation: Pair = 1) -> Array:
-    """gelu(conv2d(x, weight) + bias)."""
-    pairs: dict[str, Any] = {"stride": stride, "padding": padding, "dilation": dilation}
-    out = empty(x, (x.shape[0], weight.shape[0], *map(_length, x.shape[2:], weight.shape[2:], *pairs.values())))
-    geometry = {f"{name}_{axis}": value for name, pair in pairs.items() for axis, value in zip("hw", pair, strict=True)}
-    run(typed("conv2d_bias_gelu_{}", x), out, dense(x), dense(weight), dense(bias), **geometry)
+    """gelu(conv2d(x, weight) + bias). The result is row-major."""
+    out = empty(x, (x.shape[0], weight.shape[0], *_sides(x, weight, stride, padding, dilation)))
+    steps = {"stride": stride, "padding": padding, "dilation": dilation, "groups": _groups(x, weight)}
+    run("conv2d", x, weight, out, bias=dense(bias), act="gelu", **steps)
     return out
 
 
-@operation(x="batch, C, length", weight="N, group, taps")
-def conv1d(x: Array, weight: Array, stride: int = 1, padding: int = 0, dilation: int = 1) -> Array:
-    """For 1, 2, 3 or 5 taps. The result is f32."""
+@operation(x="batch, C, length", weight="N, group, taps", bias="N")
+def conv1d(
+    x: Array,
+    weight: Array,
+    stride: int = 1,
+    padding: int = 0,
+    dilation: int = 1,
+    bias: Array | None = None,
+    activation: str = "none",
+    out_dtype: DType = None,
+) -> Array:
+    """activation(conv1d(x, weight) + bias), by default in f32."""
     (batch, _, size), (outputs, _, taps) = x.shape, weight.shape
-    if taps not in _CONV1D_TAPS:
-        raise ArgumentError(f"weight: expected a number of taps in {_CONV1D_TAPS}; got {taps}")
-    out = empty(x, (batch, outputs, _length(size, taps, stride, padding, dilation)), "f32")
-    name = typed(f"conv1d_batched_{{sums}}_k{int(taps)}", x)
-    run(name, out, dense(x), dense(weight), stride=stride, dilation=dilation, left_padding=padding)
+    out = empty(x, (batch, outputs, output_length(size, taps, stride, padding, dilation)), out_dtype or "f32")
+    steps = {"stride": (1, stride), "padding": (0, padding), "dilation": (1, dilation), "groups": _groups(x, weight)}
+    run("conv2d", *map(_one_row, (x, weight, out)), bias=dense(bias), act=activation, **steps)
     return out
 
 

@@ -1,5 +1,7 @@
 """Convolutions in float64."""
 
+from math import prod
+
 import numpy as np
 
 from tests.reference.precision import TOLERANCE
@@ -48,3 +50,16 @@ def im2col(sequences, length, taps, stride, padding, dilation, groups):
     columns = np.stack([taps_along(sequences, 2, length, stride, k * dilation - padding) for k in range(taps)], -1)
     batch, channels, _ = sequences.shape
     return columns.reshape(batch, groups, channels // groups, length, taps).transpose(0, 1, 3, 2, 4).copy()
+
+
+def layer(images, weight, bias=None, activation="none", residual=None, stride=1, padding=0, dilation=1, groups=1):
+    """`ops.conv2d`, with any leading axes."""
+    steps = [np.broadcast_to(each, 2).astype(int).tolist() for each in (stride, padding, dilation)]
+    size = [
+        (side + 2 * pad - apart * (taps - 1) - 1) // step + 1
+        for side, taps, step, pad, apart in zip(images.shape[-2:], weight.shape[2:], *steps, strict=True)
+    ]
+    leading = images.shape[:-3]
+    result = conv2d(images.reshape(prod(leading), *images.shape[-3:]), weight, bias, size, *steps, groups, activation)
+    result = result.reshape(*leading, *result.shape[1:])
+    return result if residual is None else result + residual.astype(np.float64).reshape(result.shape)

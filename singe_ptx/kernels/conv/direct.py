@@ -1,83 +1,69 @@
-"""Plans for convolutions with few channels to a group, and for those that no other kernel takes."""
+"""Plans for planar convolutions with few channels to a group, and for those that no other kernel takes."""
+
+from typing import Any
 
 from ...devices.traits import Traits
 from ..arithmetic import cdiv, divisors, round_up
-from ..plan import Argument, Plan, Pointer, Step, Variant
-from . import arguments
-from .arguments import geometry
+from ..plan import Argument, Plan, Step, Variant
+from .arguments import epilogue_of, geometry, image_groups
+from .images import rearranged
 from .problem import SMALL, Convolution
 
 _THREADS = 128
 _COLUMNS = 4  # outputs to a thread along a row
-_WINDOW_HEIGHTS, _WINDOW_WIDTHS, _WINDOW_STRIDES = (1, 3, 5, 7), (1, 2, 3, 4, 5, 7), (1, 2)
+_WINDOW_HEIGHTS, _WINDOW_WIDTHS = (1, 3, 5, 7), (1, 2, 3, 4, 5, 7)
 _WINDOW_ROWS = (7, 4, 1)
 _ROW_COST = 4  # of loading a row of a window, in multiply-adds to an output
 _SLIDING_TAPS, _SLIDING_ROWS = 49, 28  # the least filter, and height of a strip, for which sliding pays
 
 
-def _plane_arguments(conv: Convolution) -> dict[str, Argument]:
-    return {
-        **arguments.output(conv),
-        **arguments.images(conv),
-        "weight": Pointer("weight"),
-        "out_plane_bytes": conv.output_pixels * conv.out.itemsize,
-        "filter_bytes": conv.reduction * conv.weight.itemsize,
-    }
+def _step(file: str, conv: Convolution, traits: Traits, arguments: dict[str, Any], why: str, **constants: int) -> Step:
+    """These kernels see the output as planes. They always take a bias, which may be null."""
+    epilogue = epilogue_of(conv, False)
+    types = epilogue.constants() | {"T": conv.dtype, "BIAS": (conv.bias or conv.input).dtype}
+    arrays = {"bias": 0, **epilogue.arguments(), **image_groups(conv), "weight": conv.weight.pointer}
+    variant = Variant.of(file, traits, **types, **constants)
+    grid = cdiv(arguments["threads"], variant.exports["THREADS"])
+    return Step.of(variant, grid, arrays | arguments | {"columns": conv.channels_out}, why)
 
 
 def _channel_loop(conv: Convolution) -> dict[str, Argument]:
-    return {"group_in": conv.group_in, "input_plane_bytes": conv.input_pixels * conv.input.itemsize}
+    return {"group_in": conv.group_in, "input_plane_bytes": conv.input.channel * conv.input.itemsize}
 
 
-def _strip_step(conv: Convolution, variant: Variant, height: int, **more: Argument) -> Step:
+def _strips(conv: Convolution, height: int) -> dict[str, Argument]:
     across, down = cdiv(conv.width.output, _COLUMNS), cdiv(conv.height.output, height)
-    threads = conv.batch * conv.channels_out * down * across
-    values = {
-        **_plane_arguments(conv),
+    return {
         **geometry(conv, "input", "output", "first"),
-        "threads": threads,
         **divisors(threads_across=across, threads_down=down, channels_out=conv.channels_out, group_out=conv.group_out),
+        "filter_bytes": conv.weight.image * conv.weight.itemsize,
+        "threads": conv.batch * conv.channels_out * down * across,
     }
-    why = f"{conv.group_out} output channel(s) to a group; a thread makes {height} x {_COLUMNS} outputs"
-    return Step(variant, cdiv(threads, _THREADS), _THREADS, values | more, why)
 
 
-def _sliding_step(conv: Convolution, traits: Traits, height: int) -> Step:
-    rows, columns = conv.height, conv.width
-    skipped = min(max(0, -rows.first), rows.kernel - 1) if height == rows.output else 0
-    variant = Variant.of(
-        "conv/sliding.ptx",
-        traits,
-        T=conv.dtype,
-        ACTIVATION=conv.activation,
-        KERNEL_H=rows.kernel,
-        KERNEL_W=columns.kernel,
-        SHIFT=columns.first % 4,
+def plan_window(plan: Plan, conv: Convolution, traits: Traits) -> bool:
+    rows, columns, stride = conv.height, conv.width, conv.unrolled_stride
+    is_unrolled = stride and rows.kernel in _WINDOW_HEIGHTS and columns.kernel in _WINDOW_WIDTHS
+    if not (is_unrolled and conv.out.is_planar and conv.is_small and conv.output_count < 2**31 - _THREADS):
+        return False
+    images, filters = (
+        each if each.is_planar else rearranged(plan, each, False, traits) for each in (conv.input, conv.weight)
     )
-    return _strip_step(conv, variant, height, strip_h=height, skipped=skipped, first_h=rows.first + skipped)
-
-
-def plan_window(conv: Convolution, traits: Traits) -> Plan | None:
-    """None unless the taps are of a shape that is unrolled."""
-    rows, columns = conv.height, conv.width
-    stride = max(rows.stride, columns.stride)
-    if not (
-        rows.kernel in _WINDOW_HEIGHTS
-        and columns.kernel in _WINDOW_WIDTHS
-        and stride in _WINDOW_STRIDES
-        and all(axis.dilation == 1 and (axis.stride == stride or axis.output == 1) for axis in (rows, columns))
-        and conv.is_small
-        and conv.output_count < 2**31 - _THREADS
-    ):
-        return None
+    conv = conv._replace(input=images, weight=filters)
     strips = conv.batch * conv.channels_out * cdiv(columns.output, _COLUMNS)
     enough_threads = 2 * _THREADS * traits.sm_count  # fewer take no less time
-    vector = 4 if conv.input.is_aligned(4, columns.input) and conv.out.is_aligned(4, columns.output) else 1
+    is_aligned = conv.input.has_aligned_planes(4, columns.input) and conv.out.has_aligned_planes(4, columns.output)
+    vector = 4 if is_aligned else 1
+    taps = {"KERNEL_H": rows.kernel, "KERNEL_W": columns.kernel, "SHIFT": columns.first % vector}
+    why = f"{conv.group_out} output channel(s) to a group; a thread makes {{}} x {_COLUMNS} outputs".format
 
-    if conv.group_in == stride == 1 and vector == 4 and conv.taps >= _SLIDING_TAPS:
-        down = min(cdiv(2 * enough_threads, strips), rows.output // _SLIDING_ROWS)
-        if strips * down >= enough_threads:
-            return Plan([_sliding_step(conv, traits, cdiv(rows.output, down))])
+    down = min(cdiv(2 * enough_threads, strips), rows.output // _SLIDING_ROWS)
+    if conv.group_in == stride == 1 and is_aligned and conv.taps >= _SLIDING_TAPS and strips * down >= enough_threads:
+        height = cdiv(rows.output, down)
+        skipped = min(max(0, -rows.first), rows.kernel - 1) if down == 1 else 0
+        arguments = _strips(conv, height) | {"strip_h": height, "skipped": skipped, "first_h": rows.first + skipped}
+        plan.steps.append(_step("conv/sliding.ptx", conv, traits, arguments, why(height), **taps))
+        return True
 
     def cost(height: int) -> int:
         threads = max(strips * cdiv(rows.output, height), enough_threads)
@@ -85,32 +71,31 @@ def plan_window(conv: Convolution, traits: Traits) -> Plan | None:
 
     is_short_of_registers = stride == 2 or (conv.dtype == "f32" and conv.taps > 25)
     height = min(_WINDOW_ROWS[is_short_of_registers:], key=cost)
-    variant = Variant.of(
-        "conv/window.ptx",
-        traits,
-        **arguments.types(conv),
-        KERNEL_H=rows.kernel,
-        KERNEL_W=columns.kernel,
-        STRIDE=stride,
-        ROWS=height,
-        VECTOR=vector,
-        SHIFT=columns.first % vector,
-    )
-    return Plan([_strip_step(conv, variant, height, **_channel_loop(conv))])
+    arguments, sides = _strips(conv, height) | _channel_loop(conv), {"STRIDE": stride, "ROWS": height, "VECTOR": vector}
+    plan.steps.append(_step("conv/window.ptx", conv, traits, arguments, why(height), **taps, **sides))
+    return True
 
 
-def plan_direct(conv: Convolution, traits: Traits, why: str) -> Plan:
-    across = cdiv(conv.width.output, _COLUMNS)
+def direct_step(conv: Convolution, traits: Traits, why: str) -> Step:
+    across, filters = cdiv(conv.width.output, _COLUMNS), conv.weight
     threads = conv.batch * conv.channels_out * conv.height.output * across
-    bits = 32 if conv.is_small and round_up(threads, _THREADS) < SMALL else 64
-    values = {
-        **_plane_arguments(conv),
+    arrays = {"input": conv.input, "out": conv.out, "residual": conv.residual or conv.out}
+    pixel_bytes = {f"{name}_pixel_bytes": each.pixel * each.itemsize for name, each in arrays.items()}
+    counts = round_up(threads, _THREADS), conv.input_pixels, *pixel_bytes.values()
+    inner = conv.channels_out if conv.channels_last else 1
+    arguments = {
         **geometry(conv, "input", "output", "kernel", "stride", "dilation", "first"),
+        **_channel_loop(conv),
+        **pixel_bytes,
         "threads": threads,
         "threads_across": across,
-        **_channel_loop(conv),
-        "channels_out": conv.channels_out,
+        "inner_channels": inner,
+        "outer_channels": conv.channels_out // inner,
         "group_out": conv.group_out,
+        "weight_slab_stride": 0,
+        "weight_row_stride": filters.image * filters.itemsize,
+        "tap_bytes": filters.pixel * filters.itemsize,
+        "next_channel_bytes": (filters.channel - conv.taps * filters.pixel) * filters.itemsize,
     }
-    variant = Variant.of("conv/direct.ptx", traits, **arguments.types(conv), BITS=bits)
-    return Plan([Step(variant, cdiv(threads, _THREADS), _THREADS, values, why)])
+    bits = 32 if conv.is_small and max(counts) < SMALL // _COLUMNS else 64
+    return _step("conv/direct.ptx", conv, traits, arguments, why, BITS=bits)

@@ -17,7 +17,7 @@ def plan_im2col(unfolding: Unfolding, traits: Traits) -> Plan:
     down, across = cdiv(axis.output, 2 ** (_TILE_BITS - bits)), cdiv(columns, 2**bits)
     arguments: dict[str, Argument] = {
         **pointers("out", "input"),
-        "input_batch_bytes": unfolding.input.batch_bytes,
+        "input_batch_bytes": 4 * unfolding.input.strides[0] * (unfolding.batch > 1),
         "input_group_bytes": 4 * unfolding.group_in * axis.input,
         "input_length": axis.input,
         "output_length": axis.output,

@@ -1,30 +1,12 @@
 """The rules by which every convolution kernel fills in omitted sizes and batch strides."""
 
 from math import prod
-from typing import NamedTuple
 
 from ...arguments.layout import Layout, compact_strides
 from ..call import Call
 
 MAX_I32 = 2**31 - 1
 _AT_LEAST_ONE = ("stride", "dilation", "kernel", "groups")
-
-
-class Batched(NamedTuple):
-    """Where the images of an array lie."""
-
-    batch_stride: int  # in elements; 0 below two batches
-    itemsize: int
-    misalignment: int
-
-    @property
-    def batch_bytes(self) -> int:
-        return self.batch_stride * self.itemsize
-
-    def is_aligned(self, count: int, *lengths: int) -> bool:
-        """Whether each image, and each run of one of the `lengths` in it, starts at a multiple of `count` elements."""
-        starts = (self.misalignment // self.itemsize, self.batch_stride, *lengths)
-        return all(start % count == 0 for start in starts)
 
 
 class Sizes:
@@ -89,8 +71,8 @@ class Sizes:
             self.settle("batch", self[name] // each if each else 0, name)
         self.count(name, "batch", *factors)
 
-    def place(self, name: str, stride_name: str = "") -> Batched:
-        """Checks an array's strides and reach. Only the parameter `stride_name` can make it other than dense."""
+    def place(self, name: str, stride_name: str = "") -> Layout:
+        """An array in its declared shape, once its strides and reach are checked. Only `stride_name` can leave gaps."""
         layout: Layout = self._call.given(name)
         shape = tuple(self[size] for size in self._shapes[name])
         strides = compact_strides(shape)
@@ -109,4 +91,4 @@ class Sizes:
                 self._call.refuse(stride_name, f"at least the {strides[0]} values of a batch", self[stride_name])
             strides = (self[stride_name], *strides[1:])
         self._call.reach(name, shape, strides)
-        return Batched(strides[0] if has_batches else 0, layout.itemsize, layout.misalignment)
+        return Layout(layout.dtype, shape, strides, layout.misalignment)

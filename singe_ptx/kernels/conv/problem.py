@@ -3,8 +3,12 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from ...arguments.layout import Layout
 from ..call import Call
-from .inference import Batched, Sizes
+from ..plan import Pointer
+from ..stored import Stored
+from .images import Images
+from .inference import Sizes
 
 # Kernels that keep positions and counts in 32 bits take them up to here, which leaves room for tiles to overhang.
 SMALL = 2**30
@@ -44,23 +48,30 @@ class Axis(NamedTuple):
         return self == Axis(self.input, self.input)
 
 
-@dataclass(frozen=True)
-class Convolution:
+class Convolution(NamedTuple):
     """Any of the convolutions; a 1-d one has a height of 1. `group_in` and `group_out` count a group's channels."""
 
-    dtype: str
-    out_dtype: str
     activation: str
-    has_bias: bool
     batch: int
     groups: int
     group_in: int
     group_out: int
     height: Axis
     width: Axis
-    out: Batched
-    input: Batched
-    weight: Batched
+    out: Images
+    input: Images
+    weight: Images
+    bias: Stored | None = None
+    residual: Images | None = None
+
+    @property
+    def dtype(self) -> str:
+        return self.input.dtype
+
+    @property
+    def channels_last(self) -> bool:
+        """Whether the output is written so. One that is both has runs along its channels only if it has no others."""
+        return not self.out.is_planar or (self.output_pixels == 1 and self.out.is_channels_last)
 
     @property
     def channels_out(self) -> int:
@@ -75,8 +86,13 @@ class Convolution:
         return self.height.output * self.width.output
 
     @property
+    def pixels(self) -> int:
+        """Of the whole output."""
+        return self.batch * self.output_pixels
+
+    @property
     def output_count(self) -> int:
-        return self.batch * self.channels_out * self.output_pixels
+        return self.pixels * self.channels_out
 
     @property
     def taps(self) -> int:
@@ -87,6 +103,13 @@ class Convolution:
         return self.group_in * self.taps
 
     @property
+    def unrolled_stride(self) -> int:
+        """For the kernels whose taps are unrolled: 1 or 2 on both axes, with no dilation. Else 0."""
+        stride, axes = max(self.height.stride, self.width.stride), (self.height, self.width)
+        is_plain = all(axis.dilation == 1 and (axis.stride == stride or axis.output == 1) for axis in axes)
+        return stride if is_plain and stride <= 2 else 0
+
+    @property
     def is_small(self) -> bool:
         """Whether positions fit in 32 bits."""
         return self.height.is_small and self.width.is_small
@@ -94,13 +117,13 @@ class Convolution:
     @property
     def has_small_counts(self) -> bool:
         """Whether the sides of the implicit product do too."""
-        counts = self.batch * self.output_pixels, self.groups * self.reduction, self.channels_out, self.input_pixels
+        counts = self.pixels, self.groups * self.reduction, self.channels_out, self.input_pixels
         return self.is_small and max(counts) < SMALL
 
     @property
     def sums_too_many(self) -> bool:
         """For the tensor cores' own accumulators."""
-        return self.out_dtype == "f32" and self.reduction > _MAX_TRUNCATED_SUM
+        return self.out.dtype == "f32" and self.reduction > _MAX_TRUNCATED_SUM
 
 
 @dataclass(frozen=True)
@@ -111,7 +134,7 @@ class Unfolding:
     groups: int
     group_in: int
     width: Axis
-    input: Batched
+    input: Layout
 
 
 @dataclass(frozen=True)
@@ -147,25 +170,25 @@ def _settle_groups(call: Call, sizes: Sizes, source: str) -> None:
     sizes.settle("group_in", channels_in // groups, source)
 
 
+def _images(name: str, layout: Layout, missing: tuple[int, ...]) -> Images:
+    """With an axis of length 1 at each of the `missing` places."""
+    shape, strides = list(layout.shape), list(layout.strides)
+    for axis in missing:
+        shape.insert(axis, 1)
+        strides.insert(axis, 0)
+    return Images.of(Pointer(name), layout._replace(shape=tuple(shape), strides=tuple(strides)))
+
+
 def _convolution(call: Call, sizes: Sizes, activation: str, height: Axis, width: Axis) -> Convolution:
-    has_bias, has_strides = bool(call.given("bias")), "batch" in sizes
-    if has_bias:
-        sizes.place("bias")
-    return Convolution(
-        call.given("input").dtype,
-        call.given("out").dtype,
-        activation,
-        has_bias,
-        sizes.get("batch", 1),
-        sizes["groups"],
-        sizes["group_in"],
-        sizes["channels_out"] // sizes["groups"],
-        height,
-        width,
-        sizes.place("out", "output_batch_stride" if has_strides else ""),
-        sizes.place("input", "input_batch_stride" if has_strides else ""),
-        sizes.place("weight"),
+    bias = Stored("bias", sizes.place("bias").with_rank(3)) if call.given("bias") else None
+    has_batch, no_rows = "batch" in sizes, () if "kernel_h" in sizes else (2,)
+    out, input = (
+        _images(name, sizes.place(name, stride * has_batch), (0,) * (not has_batch) + no_rows)
+        for name, stride in (("out", "output_batch_stride"), ("input", "input_batch_stride"))
     )
+    counts = sizes.get("batch", 1), sizes["groups"], sizes["group_in"], sizes["channels_out"] // sizes["groups"]
+    weight = _images("weight", sizes.place("weight"), no_rows)
+    return Convolution(activation, *counts, height, width, out, input, weight, bias)
 
 
 def describe_conv2d(call: Call) -> Convolution:
@@ -261,9 +284,10 @@ def describe_prefill(call: Call) -> Convolution:
             call.refuse("out", f"a multiple of channels * output_length = {each} elements", out.size)
         sizes.settle("batch", batch, "out")
     width = Axis.of(sizes["input_length"], sizes["output_length"], taps, 1, 1, 1 - taps)
-    sizes.place("bias")
-    placed = (sizes.place(name) for name in ("out", "input", "weight"))
-    return Convolution(out.dtype, out.dtype, "silu", True, sizes["batch"], channels, 1, 1, Axis(), width, *placed)
+    bias = Stored("bias", sizes.place("bias").with_rank(3))
+    result, input = (_images(name, sizes.place(name), (2,)) for name in ("out", "input"))
+    weight = _images("weight", sizes.place("weight"), (1, 2))
+    return Convolution("silu", sizes["batch"], channels, 1, 1, Axis(), width, result, input, weight, bias)
 
 
 def describe_update(call: Call) -> StateUpdate:

@@ -14,7 +14,8 @@ _PREFILL_UNROLL = 3
 
 def plan_prefill(conv: Convolution, traits: Traits) -> Plan:
     length, lanes, count = conv.width.input, 16 // conv.input.itemsize, conv.output_count
-    is_flat = length == conv.width.output and not (count % lanes or conv.input.misalignment or conv.out.misalignment)
+    is_aligned = not (conv.input.layout.misalignment or conv.out.layout.misalignment)
+    is_flat = length == conv.width.output and count % lanes == 0 and is_aligned
     if not (is_flat and conv.taps in _PREFILL_WIDTHS and lanes <= length < SMALL // 2 and 0 < count // length < SMALL):
         return plan_convolution(conv, traits)
     variant = Variant.of("conv/causal_prefill.ptx", traits, T=conv.dtype, WIDTH=conv.taps, UNROLL=_PREFILL_UNROLL)

@@ -5,6 +5,8 @@ The kernels share their files, so the shapes that reach rarer values are spread 
 
 from ...arguments.layout import Layout
 from ..signature import Sample, Samples
+from .images import dense_strides
+from .layer import output_length
 
 # (batch, channels in, channels out, groups, side, taps, stride, dilation)
 _IMAGES = {
@@ -48,6 +50,38 @@ def conv2d(dtype: str) -> Samples:
             weight=(channels_out, channels_in // groups, taps, taps),
             bias=(channels_out,),
         ) | {f"{name}_{axis}": value for name, value in steps.items() for axis in "hw"}
+
+
+def layer_sample(
+    dtype: str,
+    shape: tuple[int, int, int],
+    channels_out: int,
+    taps: int = 1,
+    stride: int = 1,
+    groups: int = 1,
+    dilation: int = 1,
+) -> Sample:
+    """Channels-last, on square images of (batch, channels, side). Filters that overlap are padded."""
+    (batch, channels, side), padding = shape, taps // 2 * dilation * (taps != stride)
+    out_side = output_length(side, taps, stride, padding, dilation)
+    steps = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+    shapes = {
+        "input": (batch, channels, side, side),
+        "weight": (channels_out, channels // groups, taps, taps),
+        "output": (batch, channels_out, out_side, out_side),
+    }
+    arrays = {name: Layout(dtype, shape, dense_strides(shape, True)) for name, shape in shapes.items()}
+    return arrays | _layouts(dtype, bias=(channels_out,)) | steps
+
+
+def layers() -> Samples:
+    yield layer_sample("f16", (32, 256, 56), 256, 3) | {"act": "gelu"}
+    yield layer_sample("f16", (32, 3, 224), 64, 7, 2) | {"act": "gelu"}
+    yield layer_sample("f16", (32, 192, 56), 192, 7, groups=192) | {"act": "gelu"}
+    yield layer_sample("f16", (32, 512, 14), 512, 3) | {"act": "gelu"}
+    for dtype, channels, groups in ("f16", 128, 32), ("bf16", 1024, 32):
+        sample = layer_sample(dtype, (32, channels, 28), channels, 3, groups=groups)
+        yield sample | {"act": "relu", "residual": sample["output"]}
 
 
 def _sequence(dtype: str, taps: int, batch: tuple[int, ...], shape: tuple[int, int, int, int]) -> Sample:

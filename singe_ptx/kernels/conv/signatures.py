@@ -4,9 +4,11 @@ from collections.abc import Iterator
 from functools import partial
 
 from ...dtypes import FLOAT
+from ..activations import ACTIVATIONS
 from ..signature import Array, Kernel, Scalar
 from . import problem, samples
 from .im2col import plan_im2col
+from .layer import describe_layer
 from .plan import plan_convolution
 from .rolling import plan_prefill, plan_state_copy, plan_update
 
@@ -125,7 +127,28 @@ def _rolling(dtype: str) -> Iterator[Kernel]:
     )
 
 
+_LAYER = Kernel(
+    "conv2d",
+    "output = act(conv2d(input, weight) + bias) + residual, with each array compact or channels-last",
+    (
+        Array("input", FLOAT),
+        Array("weight", FLOAT),
+        Array("output", FLOAT, "out", ("residual",)),
+        Array("bias", FLOAT, default=None, keyword_only=True),
+        Scalar("act", "str", "none", ACTIVATIONS, keyword_only=True),
+        Array("residual", FLOAT, default=None, keyword_only=True),
+        Scalar("stride", "pair", 1, keyword_only=True),
+        Scalar("padding", "pair", 0, keyword_only=True),
+        Scalar("dilation", "pair", 1, keyword_only=True),
+        Scalar("groups", "i32", 1, keyword_only=True),
+    ),
+    describe_layer,
+    plan_convolution,
+    samples.layers,
+)
+
 KERNELS = [
+    _LAYER,
     *map(_conv2d, FLOAT),
     *(kernel for taps in _TAPS for kernel in _conv1d(taps)),
     *(kernel for dtype in FLOAT for kernel in _rolling(dtype)),

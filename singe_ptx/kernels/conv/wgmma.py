@@ -1,153 +1,169 @@
 """The plan for a convolution as a matrix product on Hopper."""
 
-from dataclasses import replace
-from typing import NamedTuple
-
 from ...devices.protocol import TensorShape
 from ...devices.traits import Traits
-from ..arithmetic import cdiv, divisors
-from ..plan import Plan, Pointer, Step, TensorMap, Variant
-from . import arguments
-from .arguments import geometry
-from .pack import Packing, fit_in_scratch
+from ..arithmetic import cdiv, divisors, round_up
+from ..plan import Argument, Plan, Step, TensorMap, Variant
+from ..tiles import machine
+from ..tiles.tma import is_within_tma_limits, tensor_map
+from . import pack
+from .arguments import Output, geometry
+from .pack import Operand
 from .problem import SMALL, Axis, Convolution
+from .split import add_finish, product_output
+from .tiling import WGMMA_TILES, Sizes, Tiling, choose_tiling
 
-_PIECES = (32, 64, 96, 112, 120, 128)
-_MAX_BOX_SIDE, _MAX_TMA_STEP = 256, 8
+_MAX_STEP, _MAX_STRIDE_BYTES = 8, 2**40
 _ROUND_STAGES = 32
-
-# Cycles of a stage's products and of the epilogue for each pixel of a piece, and of a stage as such; the L2's speed.
-_PRODUCT_CYCLES, _EPILOGUE_CYCLES, _STAGE_CYCLES, _BYTES_PER_CYCLE = 8, 32, 32, 48
-
-
-class _Pieces(NamedTuple):
-    """How the output's pixels are cut into pieces of images x height x width, each at most `size` pixels."""
-
-    size: int
-    images: int
-    height: int
-    width: int
-
-    @classmethod
-    def of(cls, conv: Convolution, size: int) -> "_Pieces":
-        rows, columns = conv.height, conv.width
-        most = min(size, _MAX_BOX_SIDE // columns.stride // 4 * 4)
-        if columns.output > most:
-            return cls(size, 1, 1, most)
-        height = min(size // columns.output, rows.output, _MAX_BOX_SIDE // rows.stride)
-        images = min(size // conv.output_pixels, conv.batch) if height == rows.output else 1
-        return cls(size, images, height, columns.output)
-
-    def counts(self, conv: Convolution) -> tuple[int, int, int]:
-        return cdiv(conv.batch, self.images), cdiv(conv.height.output, self.height), cdiv(conv.width.output, self.width)
-
-    def pairs(self, conv: Convolution) -> int:
-        deep, down, across = self.counts(conv)
-        return cdiv(deep * down * across, 2)
-
-    def store_vector(self, conv: Convolution) -> int:
-        runs = (self.width, conv.width.output) if self.width < conv.width.output else (self.width * self.height,)
-        return 4 if conv.out.is_aligned(4, conv.output_pixels, *runs) else 1
+_MAX_ROUNDED_SUMS = 128 * 128  # a second set of accumulators must fit beside the first
+_F32_PASSES = 6
 
 
-def _flattened(conv: Convolution) -> Convolution:
-    """Without shifts, an image is as good as one long row, which is easier to cut up."""
-    if not (conv.height.is_identity and conv.width.is_identity):
-        return conv
-    return replace(conv, height=Axis(), width=Axis(conv.input_pixels, conv.input_pixels))
+def _axes(conv: Convolution) -> tuple[Axis, ...]:
+    """Of the images' tensor map, innermost first."""
+    return (conv.width,) if conv.height == Axis() else (conv.width, conv.height)
 
 
-def _reads_in_place(conv: Convolution) -> bool:
+def _upper_corner(axis: Axis) -> int:
+    return axis.first + (axis.output - 1) * axis.stride - (axis.input - 1)
+
+
+def _suits_im2col(conv: Convolution) -> bool:
+    """The axes share 16 bits for each corner, and for a tap's offsets."""
+    axes = _axes(conv)
+    limit = 2 ** (16 // len(axes) - 1)
+    return all(
+        axis.stride <= _MAX_STEP
+        and -limit <= axis.first < limit
+        and -limit <= _upper_corner(axis) < limit
+        and (axis.kernel - 1) * axis.dilation < 2 * limit
+        for axis in axes
+    )
+
+
+def _reads_planes(conv: Convolution) -> bool:
     """TMA can start a box only at a multiple of 16 bytes along its rows, which rules out shifted taps."""
-    is_unshifted = conv.height == Axis() and conv.width.is_identity and conv.width.input >= 64
-    has_own_images = conv.batch == 1 or conv.input.batch_stride >= conv.groups * conv.group_in * conv.input_pixels
-    return is_unshifted and has_own_images and conv.dtype != "f32" and conv.input.is_aligned(8, conv.width.input)
+    is_unshifted = conv.height.is_identity and conv.width.is_identity and conv.input_pixels >= 64
+    is_planar = not conv.channels_last and conv.input.has_aligned_planes(8)
+    return is_unshifted and is_planar and conv.dtype != "f32"
 
 
-def _image_map(conv: Convolution, pieces: _Pieces, packing: Packing, packed: Pointer, planes: int) -> TensorMap:
-    rows, columns, pixel = conv.height, conv.width, 2 * packing.pitch
-    plane = pixel * conv.input_pixels
-    shape = (packing.pitch, columns.input, rows.input, conv.groups * planes, conv.batch)
-    strides = (pixel, pixel * columns.input, plane, plane * conv.groups * planes)
-    steps = (1, columns.stride, rows.stride, 1, 1)
-    box = (64, pieces.width * columns.stride, pieces.height * rows.stride, 1, pieces.images)
-    return TensorMap(packed, TensorShape(2, shape, strides, box, 128, steps))
+def _planes_map(conv: Convolution) -> TensorMap:
+    images = conv.input
+    shape = conv.input_pixels, conv.group_in, conv.groups, conv.batch
+    strides = 2 * images.channel, 2 * images.channel * conv.group_in, 2 * images.image
+    return TensorMap(images.pointer, TensorShape(2, shape, strides, (64, 64, 1, 1), 128))
 
 
-def _in_place_map(conv: Convolution) -> TensorMap:
-    row = 2 * conv.input_pixels
-    group = row * conv.group_in
-    shape = (conv.input_pixels, conv.group_in, 1, conv.groups, conv.batch)
-    strides = (row, group, group, conv.input.batch_bytes or group * conv.groups)
-    return TensorMap(Pointer("input"), TensorShape(2, shape, strides, (64, 64, 1, 1, 1), 128))
+def _im2col(conv: Convolution, images: Operand, height: int, in_place: bool) -> dict[str, Argument]:
+    """In place, groups lie along the channels. In a copy, each group and each of its planes has images of its own."""
+    axes = _axes(conv)
+    channels = images.channels * (conv.groups if in_place else 1)
+    count = conv.batch * (1 if in_place else conv.groups * _planes(conv))
+    shape = channels, *(axis.input for axis in axes), count
+    strides = *(images.pixel, images.pixel * conv.width.input)[: len(axes)], images.image
+    corners = tuple(axis.first for axis in axes), tuple(map(_upper_corner, axes))
+    steps = 1, *(axis.stride for axis in axes), 1
+    return {
+        "image_map": TensorMap(images.pointer, TensorShape(2, shape, strides, (64, height), 128, steps, corners)),
+        "group_channels": images.channels if in_place else 0,
+        "plane_images": 0 if in_place else conv.batch,
+        "is_one_row": int(len(axes) == 1),
+        **geometry(conv, "stride", "dilation", "first"),
+        **divisors(by_output_w=conv.width.output, by_output_h=conv.height.output, by_kernel_w=conv.width.kernel),
+    }
 
 
-def _weight_map(conv: Convolution, packing: Packing, packed: Pointer, planes: int) -> TensorMap:
-    tap = 2 * packing.pitch
-    shape = (packing.pitch, conv.taps, conv.group_in, conv.groups * planes)
-    return TensorMap(packed, TensorShape(2, shape, (tap, tap * conv.taps, tap * conv.reduction), (64, 1, 64, 1), 128))
+def _weight_map(conv: Convolution, filters: Operand, width: int) -> TensorMap:
+    shape = filters.channels, conv.group_out, conv.taps, conv.groups * _planes(conv)
+    strides = filters.image, filters.pixel, filters.group
+    return TensorMap(filters.pointer, TensorShape(2, shape, strides, (64, width, 1, 1), 128))
 
 
-def plan_wgmma(conv: Convolution, traits: Traits) -> Plan | None:
-    """None if the kernel cannot take the problem."""
-    conv = _flattened(conv)
-    if not conv.has_small_counts or max(conv.height.stride, conv.width.stride) > _MAX_TMA_STEP:
-        return None
-    packed, planes, passes = ("split", 3, 6) if conv.dtype == "f32" else (conv.dtype, 1, 1)
-    images, weights, in_place = Packing.of_images(conv, packed), Packing.of_weights(conv, packed), _reads_in_place(conv)
-    tile_stages = passes * conv.taps * cdiv(conv.group_in, 64)
-    if tile_stages >= SMALL or not fit_in_scratch(conv, weights.nbytes, 0 if in_place else images.nbytes):
-        return None
-    cluster = 2 if cdiv(conv.group_out, 128) % 2 == 0 else 1
-    tiles_down, clusters = cdiv(conv.group_out, 128 * cluster), traits.sm_count // cluster
+def _planes(conv: Convolution) -> int:
+    return 3 if conv.dtype == "f32" else 1
 
-    def cycles(pieces: _Pieces) -> int:
-        loaded = min(conv.group_out, 128) * 128 + 256 * pieces.size // cluster
-        stage = max(_PRODUCT_CYCLES * pieces.size + _STAGE_CYCLES, loaded // _BYTES_PER_CYCLE)
-        waves = cdiv(conv.groups * tiles_down * pieces.pairs(conv), clusters)
-        return waves * (tile_stages * stage + _EPILOGUE_CYCLES * pieces.size)
 
-    sizes = [size for size in _PIECES if size <= 64 or not conv.sums_too_many]
-    choices = [_Pieces(size, 1, 1, size) if in_place else _Pieces.of(conv, size) for size in sizes]
-    pieces = min((each for each in reversed(choices) if not in_place or each.size % 64 == 0), key=cycles)
-    tiles = conv.groups * tiles_down * pieces.pairs(conv)
-    _, down, across = pieces.counts(conv)
+def _leaves_by_tma(conv: Convolution, output: Output) -> bool:
+    out, has_whole_chunks = output.epilogue.out, conv.groups == 1 or conv.group_out % 32 == 0
+    return output.channels_last and has_whole_chunks and out.has_whole_chunks and is_within_tma_limits(out)
 
-    plan = Plan()
-    weight_map = _weight_map(conv, weights, weights.add_to(plan, traits), planes)
-    image_map = (
-        _in_place_map(conv) if in_place else _image_map(conv, pieces, images, images.add_to(plan, traits), planes)
-    )
-    variant = Variant.of(
-        "conv/implicit_wgmma.ptx",
-        traits,
-        **arguments.types(conv),
-        PIECE=pieces.size,
-        ROOM=traits.shared_bytes,
-        CLUSTER=cluster,
-        CHANNELS_LAST=int(not in_place),
-        ROUND=_ROUND_STAGES if conv.sums_too_many else 0,
-        VECTOR=pieces.store_vector(conv),
-    )
-    step = Step.of(
-        variant,
-        grid=cluster * min(clusters, tiles),
-        arguments={
-            "weight_map": weight_map,
-            "image_map": image_map,
-            **arguments.patches(conv),
-            **geometry(conv, "output", "kernel", "stride", "dilation", "first"),
-            "batch": conv.batch,
+
+def _cut_rows(sizes: Sizes, conv: Convolution, traits: Traits, may_split: bool) -> dict[range, Tiling]:
+    """A tiling for each span of pixels. What would make a last, nearly empty wave gets a launch of its own."""
+    tiles = [tile for tile in WGMMA_TILES if tile.rows * tile.columns <= _MAX_ROUNDED_SUMS or not conv.sums_too_many]
+    whole, tile = choose_tiling(sizes, tiles, traits, may_split), tiles[0]
+    blocks_across = cdiv(sizes.columns, tile.columns) * sizes.groups * tile.cluster
+    waves = sizes.rows // (tile.rows * tile.cluster) * blocks_across // traits.sm_count
+    cut = waves * traits.sm_count // blocks_across * tile.rows * tile.cluster
+    if 0 < cut < sizes.rows:
+        head = Tiling.of(sizes._replace(rows=cut), tile, 1, traits)
+        if head.nanoseconds + machine.LAUNCH_NANOSECONDS < whole.nanoseconds:
+            tail = choose_tiling(sizes._replace(rows=sizes.rows - cut), tiles, traits, may_split=False)
+            if head.nanoseconds + 2 * machine.LAUNCH_NANOSECONDS + tail.nanoseconds < whole.nanoseconds:
+                return {range(cut): head, range(cut, sizes.rows): tail}
+    return {range(sizes.rows): whole}
+
+
+def plan_wgmma(plan: Plan, conv: Convolution, traits: Traits) -> bool:
+    reads_planes, depth = _reads_planes(conv), round_up(conv.group_in, 64)
+    in_place = pack.is_usable(conv.input, conv) and (conv.groups == 1 or conv.group_in == depth)
+    reduction = (_F32_PASSES if conv.dtype == "f32" else 1) * conv.taps * depth
+    image_rows = round_up(conv.output_pixels, 64) if reads_planes else conv.output_pixels
+    if not (
+        conv.has_small_counts
+        and _suits_im2col(conv)
+        and max(reduction, conv.batch * image_rows, conv.batch * conv.groups) < SMALL
+        and 2 * max(conv.input.layout.span, conv.weight.layout.span) < _MAX_STRIDE_BYTES
+    ):
+        return False
+    sizes = Sizes(conv.batch * image_rows, conv.group_out, conv.groups, reduction // 64)
+    spans = _cut_rows(sizes, conv, traits, may_split=not reads_planes)
+    filters = pack.filters_of(plan, conv, traits)
+    images = None if reads_planes else pack.images_of(plan, conv, traits, in_place)
+
+    for span, tiling in spans.items():
+        tile, output = tiling.tile, product_output(plan, conv, tiling.splits)
+        out, out_map = output.epilogue.out, None
+        if _leaves_by_tma(conv, output):
+            out_map, output.run = tensor_map(out, (32, 16), 32 * out.layout.itemsize), 0
+            output.epilogue = output.epilogue._replace(stand_by=conv.dtype if tiling.splits == 1 else "")
+        # TMA is slow to fill whole rows with zeros, so a box is no higher than its matrix.
+        height = tile.rows if reads_planes else min(tile.rows, sizes.rows)
+        width = min(tile.columns, conv.group_out) if tile.cluster == 1 else tile.columns
+        pieces = tiling.down * tiling.across * conv.groups * tiling.splits
+        arguments = output.arguments(out_map) | tiling.arguments()
+        arguments |= {
+            "weight_map": _weight_map(conv, filters, width // tile.cluster),
+            "pieces": pieces,
+            "first_row": span.start,
+            "rows": span.stop,
+            "reduction": reduction,
+            "loaded_bytes": 128 * (height + width),
+            "group_out": conv.group_out,
             "group_in": conv.group_in,
-            "piece_images": pieces.images,
-            "piece_h": pieces.height,
-            "piece_w": pieces.width,
-            "tiles": tiles,
-            "tile_stages": tile_stages,
-            "pixel_bytes": 256 * pieces.images * pieces.height * pieces.width,
-            **divisors(tiles_down=tiles_down, tiles_across=pieces.pairs(conv), pieces_down=down, pieces_across=across),
-        },
-        why=f"Hopper, and many channels; {tiles} tile(s), each 2 pieces of {'x'.join(map(str, pieces[1:]))} pixels",
-    )
-    plan.steps.append(step)
-    return plan
+            **divisors(by_taps=conv.taps, by_depth=depth, by_group_out=conv.group_out),
+        }
+        if images:
+            arguments |= _im2col(conv, images, height, in_place)
+        else:
+            arguments |= {"image_map": _planes_map(conv), **divisors(by_image=image_rows)}
+        variant = Variant.of(
+            "conv/implicit_wgmma.ptx",
+            traits,
+            T=conv.dtype,
+            **output.constants(),
+            RUN=output.run,
+            PLANAR_INPUT=int(reads_planes),
+            TILE_M=tile.rows,
+            TILE_N=tile.columns,
+            CLUSTER=tile.cluster,
+            BLOCKS=tile.blocks,
+            ROOM=traits.shared_bytes_each(tile.blocks),
+            ROUND=_ROUND_STAGES * conv.sums_too_many,
+        )
+        grid = tile.cluster * min(max(1, traits.sm_count // tile.cluster), pieces)
+        plan.steps.append(Step.of(variant, grid, arguments, f"Hopper, and many channels; the cheapest cut is {tiling}"))
+        if tiling.splits > 1:
+            add_finish(plan, conv, output, traits)
+    return True

@@ -45,6 +45,41 @@ def check_conv2d(
     return plan
 
 
+def arranged(array, layout, offset=0):
+    """A copy that is "planar" or "last"; a "slice" of a channels-last one's channels; or a "crop" of a planar one."""
+    if not array.size:
+        return array
+    if layout in ("planar", "crop"):
+        return laid_out(array, pad=layout == "crop", offset=offset)
+    return laid_out(array.transpose(0, 2, 3, 1), pad=8 * (layout == "slice"), offset=offset).transpose(0, 3, 1, 2)
+
+
+def check_layer(
+    device, type, shape, channels_out, kernel, stride=1, padding=0, dilation=1, groups=1, *, input="last", weight=None,
+    output=None, residual=None, bias=True, act="relu", out_type=None, offset=0, spoil=None,
+):  # fmt: skip
+    """Of `conv2d`. Each array's argument is its layout, by default the input's. A residual may also be "in place"."""
+    dtype, out_dtype = DTYPES[type], DTYPES[out_type or type]
+    images, weights = random(shape, dtype, 1), filters((channels_out, shape[1] // groups, *pair(kernel)), dtype)
+    if spoil:
+        spoil(images)
+    options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+    biases = random(channels_out, dtype, 3) if bias else None
+    exact = reference.layer(images, weights, biases, act, **options)
+    out = arranged(poisoned(exact.shape, out_dtype), output or input, offset)
+    if bias:
+        options["bias"] = placed(biases, 0, offset)
+    if residual:
+        options["residual"] = out if residual == "in place" else arranged(out, residual, offset)
+        options["residual"][...] = random(exact.shape, out_dtype, 4)
+        exact += options["residual"].astype(np.float64)
+    weight = weight or ("planar" if input in ("planar", "crop") else "last")
+    arrays = arranged(images, input, offset), arranged(weights, weight, offset), out
+    plan = run(device, "conv2d", *arrays, act=act, **options)
+    assert_close(out, exact, reference.tolerance(out_dtype))
+    return plan
+
+
 def check_batched(device, type, shape, channels_out, taps, stride=1, padding=0, dilation=1, groups=1, *, gap=0):
     dtype, length = DTYPES[type], (shape[2] - 1) // stride + 1
     sequences, weight = random(shape, dtype, 1), filters((channels_out, shape[1] // groups, taps), dtype)

@@ -11,14 +11,15 @@ from tests.reference.precision import DTYPES
 @pytest.mark.parametrize("type", DTYPES)
 def test_a_dense_layer_with_partial_tiles(device, type):
     plan = check_conv2d(device, type, (2, 40, 9, 10), 72, 3, padding=1)
-    assert_planned(device, plan, "implicit_wgmma" if device.traits.has_wgmma else "implicit_gather")
+    older = "implicit_mma" if device.traits.has_mma(type) else "implicit_gather"
+    assert_planned(device, plan, "implicit_wgmma" if device.traits.has_wgmma else older)
 
 
 @pytest.mark.tiers(75, 80)
 @pytest.mark.parametrize("type", DTYPES)
 @pytest.mark.parametrize(("shape", "groups", "gap"), [((1, 50, 4, 6), 1, 0), ((3, 74, 3, 5), 2, 3)])
 def test_few_tiles_split_the_reduction(device, type, shape, groups, gap):
-    plan = check_conv2d(device, type, shape, 60, 3, padding=1, groups=groups, gap=gap)
+    plan = check_conv2d(device, type, shape, 54, 3, padding=1, groups=groups, gap=gap)
     assert_planned(device, plan, "finish.ptx")
 
 
@@ -26,19 +27,18 @@ def test_few_tiles_split_the_reduction(device, type, shape, groups, gap):
 @pytest.mark.parametrize(
     ("shape", "channels_out", "geometry", "expected"),
     [
-        ((2, 32, 8, 28), 250, {"kernel": 3, "padding": 1}, "PIECE=112"),  # whole rows, in a cluster
-        ((2, 32, 6, 40), 250, {"kernel": (2, 1), "size": (6, 40)}, "PIECE=120"),
-        ((1, 32, 2, 380), 136, {"kernel": (1, 2)}, "PIECE=96"),  # parts of rows
-        ((39, 64, 5, 5), 24, {"kernel": (2, 1), "size": (5, 5)}, "PIECE=128"),  # whole images, and an odd piece
-        ((3, 72, 13, 17), 40, {"kernel": 2, "stride": (3, 2), "padding": (2, 1), "dilation": (2, 3)}, "PIECE=32"),
+        ((2, 32, 6, 40), 250, {"kernel": (2, 1), "size": (6, 40)}, "RUN=4"),  # padded below only
+        ((1, 32, 2, 380), 136, {"kernel": (1, 2)}, "RUN=1"),
+        ((39, 64, 5, 5), 24, {"kernel": (2, 1), "size": (5, 4)}, "wgmma"),  # many images to a tile, and a column unread
+        ((3, 72, 13, 17), 40, {"kernel": 2, "stride": (3, 2), "padding": (2, 1), "dilation": (2, 3)}, "wgmma"),
         ((5, 192, 6, 10), 48, {"kernel": 2, "padding": 1, "groups": 3}, "wgmma"),  # several tiles to a block
-        ((1, 64, 1, 700), 16, {"kernel": (1, 2), "stride": 8}, "1x1x32"),  # a box has at most 256 columns
-        ((3, 144, 10, 20), 288, {"kernel": 1, "groups": 2, "gap": 8}, "CHANNELS_LAST=0"),
-        ((2, 72, 8, 8), 32, {"kernel": 1, "offset": 1, "gap": 3}, "CHANNELS_LAST=1"),
+        ((1, 64, 1, 700), 16, {"kernel": (1, 2), "stride": 8}, "wgmma"),
+        ((3, 144, 10, 20), 288, {"kernel": 1, "groups": 2, "gap": 8}, "PLANAR_INPUT=1"),
+        ((2, 72, 8, 8), 32, {"kernel": 1, "offset": 1, "gap": 3}, "PLANAR_INPUT=0"),
         ((2, 72, 2, 6), 32, {"kernel": 1, "size": (4, 8)}, "to_f16_v4"),
     ],
 )
-def test_each_way_of_cutting_pixels_into_boxes(device, shape, channels_out, geometry, expected):
+def test_each_way_of_fetching_pixels_with_tma(device, shape, channels_out, geometry, expected):
     plan = check_conv2d(device, "f16", shape, channels_out, **geometry)
     assert_planned(device, plan, expected)
 
@@ -46,7 +46,7 @@ def test_each_way_of_cutting_pixels_into_boxes(device, shape, channels_out, geom
 @pytest.mark.parametrize("type", DTYPES)
 def test_a_three_channel_stem(device, type):
     plan = check_conv2d(device, type, (2, 3, 20, 24), 64, 7, stride=2, padding=3)
-    assert f"MMA={int(type == 'f16' or (type == 'bf16' and device.traits.arch >= 80))}" in plan
+    assert ("stem.ptx" if device.traits.has_mma(type) else "MMA=0") in plan
 
 
 @pytest.mark.tiers(75, 80)
@@ -59,8 +59,8 @@ def test_tall_tiles_in_groups_one_element_into_their_buffers(device, type):
 @pytest.mark.tiers(90)
 def test_large_kernels_are_gathered_unless_too_many_taps_can_be_padding(device):
     assert "implicit_gather" in check_conv2d(device, "bf16", (1, 1, 32, 32), 16, 16, stride=16)
-    assert "implicit_gather" in check_conv2d(device, "bf16", (1, 1, 3, 40), 16, (1, 31), padding=(0, 15))
-    assert "direct.ptx" in check_conv2d(device, "bf16", (1, 1, 3, 40), 16, (1, 33), padding=(0, 16))
+    assert "implicit_gather" in check_conv2d(device, "bf16", (1, 5, 3, 40), 16, (1, 31), padding=(0, 15))
+    assert "direct.ptx" in check_conv2d(device, "bf16", (1, 5, 3, 40), 16, (1, 33), padding=(0, 16))
 
 
 @pytest.mark.tiers(75, 90)

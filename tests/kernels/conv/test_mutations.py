@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from singe_ptx.kernels.conv.signatures import KERNELS
-from tests.harness import assert_close, assert_same_bits, random
+from tests.harness import assert_close, assert_same_bits, random, with_rank
 from tests.mutation import check_mutations, memory_of
 from tests.reference import conv as reference
 from tests.reference.precision import DTYPES
@@ -139,6 +139,21 @@ def check(kernel, before, after):
             assert_same_bits(got, exact)
 
 
-@pytest.mark.parametrize("kernel", KERNELS, ids=lambda kernel: kernel.name)
+def test_a_mutated_layer_is_right_or_refused(emulator):
+    def valid_layer():
+        shapes = {"input": (2, 4, 3, 4), "weight": (6, 2, 3, 2), "output": (2, 6, 2, 3), "residual": (2, 6, 2, 3)}
+        arrays = {name: random(shape, np.float16, seed) for seed, (name, shape) in enumerate(shapes.items())}
+        return arrays | {"bias": random(6, np.float16), "act": "silu", "stride": (2, 1), "padding": (1, 0), "groups": 2}
+
+    def check_layer(before, after):
+        images, weight = (with_rank(before.pop(name), 4) for name in ("input", "weight"))
+        bias, activation, _ = before.pop("bias", None), before.pop("act", "none"), before.pop("output")
+        exact, got = reference.layer(images, weight, bias, activation, **before), with_rank(after["output"], 4)
+        assert_close(got, exact, reference.tolerance(got.dtype))
+
+    check_mutations(emulator, "conv2d", valid_layer, check_layer, examples=80)
+
+
+@pytest.mark.parametrize("kernel", [each for each in KERNELS if each.name != "conv2d"], ids=lambda kernel: kernel.name)
 def test_a_mutated_call_is_right_or_refused(emulator, kernel):
     check_mutations(emulator, kernel.name, partial(valid_call, kernel), partial(check, kernel), examples=8)

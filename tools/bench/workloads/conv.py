@@ -1,16 +1,47 @@
-"""Convolutions beside PyTorch, which runs cuDNN or its own depthwise kernels."""
+"""Convolutions: channels-last beside cuDNN under torch.compile, and row-major beside eager PyTorch."""
 
 import random
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import torch
 from torch.nn import functional
 
 import singe_ptx as sp
+from singe_ptx import ops
 
-from ..workload import DTYPES, TOLERANCE, Case, Workload, assert_close, nbytes, poisoned, randn
+from ...layers.convolutions import MODELS, Layer
+from ..workload import DTYPES, TOLERANCE, Case, Function, Workload, assert_close, compiled, nbytes, poisoned, randn
+
+
+def torch_layer(x: Any, weight: Any, bias: Any, residual: Any, activation: str, steps: tuple[int, ...]) -> Any:
+    y = functional.conv2d(x, weight, bias, *steps)
+    y = y if activation == "none" else getattr(functional, activation)(y)
+    return y if residual is None else y + residual
+
+
+def _layer_case(type: str, activation: str, layer: Layer) -> Case:
+    def channels_last(count: int, channels: int, side: int, scale: float = 1.0) -> Any:
+        return randn(count, side, side, channels, dtype=DTYPES[type], scale=scale).permute(0, 3, 1, 2)
+
+    batch, channels, side, channels_out, taps, stride, groups, dilation, has_residual = layer
+    padding = 0 if taps == stride else taps // 2 * dilation
+    out_side, steps = (
+        (side + 2 * padding - (taps - 1) * dilation - 1) // stride + 1,
+        (stride, padding, dilation, groups),
+    )
+    x, bias = channels_last(batch, channels, side), randn(channels_out, dtype=DTYPES[type])
+    weight = channels_last(channels_out, channels // groups, taps, (channels // groups * taps**2) ** -0.5)
+    residual = channels_last(batch, channels_out, out_side) if has_residual else None
+    ours = Function(partial(ops.conv2d, x, weight, bias, activation, residual, *steps))
+    return Case(
+        [ours],
+        partial(compiled(torch_layer), x, weight, bias, residual, activation, steps),
+        lambda theirs: assert_close(ours.result, theirs, 2 * TOLERANCE[x.dtype]),
+        nbytes(x, weight) + batch * channels_out * out_side**2 * x.element_size() * (1 + has_residual),
+    )
 
 
 def _conv2d_case(
@@ -82,6 +113,14 @@ def _label(shape: tuple[int, ...], channels_out: int, taps: int, stride: int, gr
     return f"depthwise {sizes} k{taps}{suffix}" if is_depthwise else f"{sizes} to {channels_out} k{taps}{suffix}"
 
 
+def conv_layer(type: str, activation: str, layer: Layer, *goals: Any) -> Workload:
+    name = "+".join(["conv", *[activation] * (activation != "none"), *["residual"] * layer.has_residual])
+    label = _label((*layer[:3], layer.side), *layer[3:8])
+    return Workload(
+        f"{name} {type} {label}", "torch.compile, cuDNN", partial(_layer_case, type, activation, layer), *goals
+    )
+
+
 def conv2d(
     type: str,
     shape: tuple[int, int, int, int],
@@ -114,6 +153,10 @@ def prefill(type: str, shape: tuple[int, int, int], width: int) -> Workload:
 
 
 WORKLOADS = [
+    conv_layer("f16", "gelu", Layer(32, 256, 56, 256, 3), 1.1, 1.35),
+    conv_layer("f16", "gelu", Layer(32, 512, 14, 512, 3), 1.1, 1.35),
+    conv_layer("f16", "gelu", Layer(32, 3, 224, 64, 7, stride=2), 1.3),
+    conv_layer("f16", "gelu", Layer(32, 192, 56, 192, 7, groups=192), 1.3),
     replace(conv2d("f16", (32, 256, 56, 56), 256, 3), floor=1.1, target=1.6),
     replace(conv2d("f16", (32, 3, 224, 224), 64, 7, stride=2), floor=1.8, target=4),
     replace(conv2d("f16", (32, 192, 56, 56), 192, 7, groups=192), floor=5, target=10),
@@ -124,7 +167,9 @@ WORKLOADS = [
 
 
 def _sweep() -> Iterator[Workload]:
-    """Kinds of layer from vision, speech and state-space models, each at seeded random sizes."""
+    """Vision models' own layers, and kinds of layer from vision, speech and state-space models at seeded sizes."""
+    for type, activation, layers in MODELS.values():
+        yield from (conv_layer(type, activation, layer) for layer in layers)
     pick = random.Random(0).choice
     for type in ("f16", "bf16", "f32") * 2:
 

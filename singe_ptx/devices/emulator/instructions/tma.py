@@ -110,7 +110,7 @@ def _im2col_box(lane: Lanes, tensor: TensorShape, address: int, corner: list[int
     is_inside = ((places >= 0) & (places < tensor.shape[1:])).all(1)
     data, wanted = np.zeros((pixels, channels), UNITS[tensor.itemsize]), np.arange(channel, channel + channels)
     has_channel = (wanted >= 0) & (wanted < tensor.shape[0])
-    indices = (places[is_inside] @ tensor.strides // tensor.itemsize)[:, None] + wanted[has_channel]
+    indices = (places[is_inside] * tensor.strides).sum(1, keepdims=True) // tensor.itemsize + wanted[has_channel]
     if indices.size:
         memory = _global_bytes(lane, address, (int(indices.max()) + 1) * tensor.itemsize)
         data[np.ix_(is_inside, has_channel)] = memory.view(data.dtype)[indices]
