@@ -27,10 +27,11 @@ def linear(
 ) -> Array:
     """activation(x @ weight.T + bias) + residual, by default in the dtype of x.
 
-    If `gated`, the weight is the gates' rows and then as many more, and the result is activation(gates) * the others.
+    The weight may be a `QuantizedWeight`. If `gated`, it is the gates' rows and then as many more, and the result is
+    activation(gates) * the others.
     """
     out = empty(x, (*x.shape[:-1], weight.shape[0] // (1 + gated)), out_dtype)
-    if weight.dtype != x.dtype and not (gated or residual):
+    if weight.dtype != x.dtype and not (gated or residual or weight.layout.packing):
         run("matmul_mat_fp16", dense(weight), as_rows(x), as_rows(out), activation, bias=dense(bias))
     else:
         epilogue = {"bias": dense(bias), "act": activation, "gated": gated, "residual": as_rows(residual)}

@@ -1,7 +1,10 @@
 """What a call of `linear` asks for."""
 
 from ...arguments.layout import Layout
+from ...dtypes import HALF
 from ..call import Call
+from ..packed.packing import Packed
+from ..packed.problem import Product
 from ..quant.problem import MAX_LENGTH, Linear, Weights
 from ..stored import Stored
 from ..tiles.epilogue import Epilogue
@@ -54,9 +57,20 @@ def _weight(call: Call, dtype: str, reduction: int) -> Stored:
     return one_slab("weight", flipped)._replace(transposed=True)
 
 
-def describe_linear(call: Call) -> Linear:
+def _packed_product(call: Call, source: Stored) -> Product:
+    packing, (_, tokens, reduction) = call.array("weight").packing, source.layout.shape
+    if source.dtype not in HALF:
+        call.refuse("input", "dtype f16 or bf16, beside a QuantizedWeight", source.dtype)
+    if packing.shape != (packing.rows, reduction):
+        call.refuse("weight", f"shape (N, K), with K = {reduction}", f"shape {packing.shape}")
+    return Product(Packed("weight", packing), source, describe_epilogue(call, tokens, packing.rows, source.dtype))
+
+
+def describe_linear(call: Call) -> Linear | Product:
     """A weight that is `transposed` is stored [inputs, outputs]. Gated ones are still one slab."""
     source = matrix(call, "input")
+    if call.array("weight").packing:
+        return _packed_product(call, source)
     _, tokens, reduction = source.layout.shape
     weight = _weight(call, source.dtype, reduction)
     columns = weight.layout.shape[2 if weight.transposed else 1]

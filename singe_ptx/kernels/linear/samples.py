@@ -1,8 +1,9 @@
 """Calls that between them reach every value of every constant that a layer's epilogue can have."""
 
 from ...arguments.layout import Layout
-from ...dtypes import FLOAT
+from ...dtypes import FLOAT, HALF
 from ..activations import ACTIVATIONS
+from ..packed.samples import sample_packings
 from ..signature import Sample, Samples
 
 
@@ -22,3 +23,11 @@ def linear_samples() -> Samples:
     yield layer_sample(1000, 1024, 1002, "f32", gated=True) | {"act": "gelu"}
     yield layer_sample(1000, 1024, 1002, gated=True) | {"act": "gelu"}
     yield layer_sample(1000, 1024, 1001) | {"act": "relu"}
+    yield from _packed_samples()
+
+
+def _packed_samples() -> Samples:
+    for number, packing in enumerate(sample_packings(4096, 4096)):
+        for turn, tokens in enumerate((1, (16, 24, 64, 128, 512, 4096)[number])):
+            dtype, gated = HALF[(number + turn) % 2], number % 3 == turn
+            yield layer_sample(tokens, 4096, 4096, dtype, gated) | {"weight": packing.layout()}

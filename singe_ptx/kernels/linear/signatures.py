@@ -13,7 +13,7 @@ KERNELS = [
         "output = act(input @ weight.T + bias) + residual; gated, act of the first half times the second",
         (
             Array("input", FLOAT),
-            Array("weight", FLOAT),
+            Array("weight", FLOAT, may_be_packed=True),
             Array("output", FLOAT, "out", ("residual",)),
             Array("bias", FLOAT, default=None, keyword_only=True),
             Scalar("act", "str", "none", ACTIVATIONS, keyword_only=True),

@@ -14,6 +14,7 @@ from .align import Alignment, add_alignment
 from .extents import limited
 from .plan import add_routed
 from .problem import Gating, Ragged, RoutedProduct, Routing, Unsorted
+from .quantized import add_quantized
 
 # With this many experts to an assignment, few share one, and sorting would cost more than reading a matrix twice.
 _EXPERTS_PER_UNSORTED = 16
@@ -22,7 +23,10 @@ _MAX_THREADS = 2**31 - 1024
 
 
 class Layer(NamedTuple):
-    """The matrices are [expert, row, column], and the other arrays have no leading axis but for the epilogue's."""
+    """The matrices are [expert, row, column], and the other arrays have no leading axis but for the epilogue's.
+
+    The layout of a QuantizedWeight has only its shape and its packing.
+    """
 
     input: Stored
     gate_up: Stored
@@ -37,11 +41,13 @@ class Layer(NamedTuple):
 def _array(call: Call, name: str, axes: str, expected: tuple[int | None, ...]) -> Stored:
     """A length of None may be any. Strides that are never used become compact ones."""
     layout = call.rows(name, len(expected))
+    if packing := layout.packing:
+        layout = Layout.compact("u8", packing.experts, *packing.shape[-2:])._replace(packing=packing)
     if any(
         wanted not in (None, limited(call, name, length)) for wanted, length in zip(expected, layout.shape, strict=True)
     ):
         known = ", ".join("any" if length is None else str(length) for length in expected)
-        call.refuse(name, f"shape {axes} = ({known})", f"shape {call.array(name).shape}")
+        call.refuse(name, f"shape {axes} = ({known})", f"shape {(packing or call.array(name)).shape}")
     strides = [1]
     for axis in reversed(range(layout.rank - 1)):
         is_used = layout.shape[axis] > 1 and layout.size
@@ -56,7 +62,7 @@ def describe_layer(call: Call) -> Layer:
     experts, _, inner = down.layout.shape
     gate_up = _array(call, "gate_up", "(E, 2 * I, K)", (experts, 2 * inner, hidden))
     for matrices in gate_up, down:
-        if matrices.dtype != source.dtype:
+        if matrices.dtype != source.dtype and not matrices.layout.packing:
             call.refuse(matrices.name, f"dtype {source.dtype}, as input has", matrices.dtype)
     ids = _array(call, "ids", "(T, k)", (tokens, None))
     limited(call, "ids", ids.layout.size)
@@ -80,8 +86,9 @@ def plan_layer(layer: Layer, traits: Traits) -> Plan:
         return Plan()
     arrays = layer.input, layer.gate_up, layer.down, layer.epilogue.out
     is_aligned = all(array.has_aligned_rows for array in arrays[:3]) and inner % 8 == 0
-    room = SPARE_SCRATCH_BYTES // 4 + is_aligned * sum(array.layout.span * array.layout.itemsize for array in arrays)
-    token_bytes = max(1, choices) * (2 * round_up(hidden, 8) + 2 * round_up(inner, 8) + 32)
+    room = SPARE_SCRATCH_BYTES // 4 + is_aligned * sum(map(_nbytes, arrays))
+    copied = sum(packing.width for each in (layer.gate_up, layer.down) if (packing := each.layout.packing))
+    token_bytes = max(1, choices) * (2 * round_up(hidden, 8) + 2 * round_up(inner, 8) + 2 * copied + 32)
     step = cdiv(tokens, cdiv(tokens, max(1, min(room // token_bytes, _MAX_THREADS // cdiv(hidden, 8)))))
     whole = Plan()
     for start in range(0, tokens, step):
@@ -91,6 +98,10 @@ def plan_layer(layer: Layer, traits: Traits) -> Plan:
         whole.steps += part.steps
         whole.scratch_bytes = max(whole.scratch_bytes, part.scratch_bytes)
     return whole
+
+
+def _nbytes(array: Stored) -> int:
+    return array.layout.packing.nbytes if array.layout.packing else array.layout.span * array.layout.itemsize
 
 
 def _scratch_rows(plan: Plan, dtype: str, rows: int, width: int) -> Stored:
@@ -114,8 +125,8 @@ def _plan_part(layer: Layer, traits: Traits) -> Plan:
         gather, scatter = Routing(order, assignments, top_k=choices), Routing(order, assignments, scatters=True)
         first = RoutedProduct(segments, inner, hidden, values, layer.input, gate_up, gather)
         second = RoutedProduct(segments, hidden, inner, results, values, down, scatter)
-        for product in first._replace(gating=layer.gating, upcoming=down), second:
-            add_routed(plan, product, traits)
+        for product in first._replace(gating=layer.gating, upcoming=None if down.layout.packing else down), second:
+            (add_quantized if product.rhs.layout.packing else add_routed)(plan, product, traits)
     plan.steps.append(_combine_step(layer._replace(ids=ids), results, traits))
     return plan
 

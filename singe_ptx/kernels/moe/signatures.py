@@ -132,7 +132,8 @@ _LAYER = Kernel(
     "moe_layer",
     "output[t] = residual[t] + the sum over c of weights[t, c] * down[e] @ gated(gate_up[e] @ input[t]), e = ids[t, c]",
     (
-        *(Array(name, HALF) for name in ("input", "gate_up", "down")),
+        Array("input", HALF),
+        *(Array(name, HALF, may_be_packed=True) for name in ("gate_up", "down")),
         Array("ids", INDEX),
         Array("weights", FLOAT),
         Array("output", FLOAT, "out", ("residual",)),

@@ -1,48 +1,62 @@
 """Shapes the launch of the product on Hopper's tensor cores."""
 
+from typing import Any
+
 from ...devices.traits import Traits
 from ..arithmetic import cdiv, round_up
 from ..plan import Argument, Step, Variant
+from ..stored import Stored
 from ..tiles.tma import interleaved_map, tensor_map
 from .arguments import product_arguments, product_constants
+from .formats import BITS
+from .overlap import overlap_arguments
 from .problem import Linear
-from .tiling import choose_tiling, decoding_bits
+from .tiling import Tiling, Work, choose_tiling
 
 
 def wgmma_step(linear: Linear, traits: Traits, why: str) -> Step:
-    weights, tiling = linear.weights, choose_tiling(linear, traits)
+    weights, matrix = linear.weights, linear.weights.matrix
+    decoding = (16 if linear.may_round else 32) if weights.statistics else 0
+    sizes = linear.batches, round_up(linear.tokens, 16), linear.rows, linear.reduction
+    work = Work(*sizes, BITS[weights.format], decoding, linear.epilogue.scale == "memory", matrix.layout.shape[0] == 1)
+    tiling = choose_tiling(work, traits)
     variant = Variant.of(
-        "quant/decoding_wgmma.ptx" if weights.statistics else "quant/plain_wgmma.ptx",
+        "quant/decoding_wgmma.ptx" if decoding else "quant/plain_wgmma.ptx",
         traits,
         **product_constants(linear),
+        **tiling.constants(),
+        **({"DECODING": decoding} if decoding else {}),
         T=linear.input.dtype,
-        TOKENS=tiling.tokens,
-        GROUPS=tiling.groups,
         BOXES=tiling.boxes,
-        DECODING=decoding_bits(linear),
-        SPLITS=tiling.splits,
+        BLOCKS_PER_SM=2 if tiling.tokens * tiling.groups <= 64 else 1,
+        ROUTES="none",
     )
-    exports, tiles, split_length = variant.exports, tiling.tiles(linear), tiling.split_length(linear)
-    clusters = tiles if tiling.splits > 1 else min(tiles, tiling.blocks_per_sm * traits.sm_count)
-    fitting = (traits.shared_bytes_each(tiling.blocks_per_sm) - exports["AT"].bytes) // exports["STAGE"]
-    stages = min(exports["MAX_STAGES"], fitting, split_length // (64 * tiling.boxes) * cdiv(tiles, clusters))
-    matrix, span = weights.matrix, exports["SPAN"]
+    span, token_tiles = variant.exports["SPAN"], cdiv(linear.tokens, tiling.tokens)
     box = span // matrix.layout.itemsize, tiling.rows
-    token_tiles = cdiv(linear.tokens, tiling.tokens)
-    tile_tokens = cdiv(linear.tokens, token_tiles)
     arguments: dict[str, Argument] = {
         **product_arguments(linear),
         "matrix_map": interleaved_map(matrix, box) if linear.epilogue.gated else tensor_map(matrix, box, span),
-        "input_map": tensor_map(linear.input, (64, tile_tokens)),
-        "split_length": split_length,
-        "stages": stages,
-        "matrix_batch_step": int(weights.matrix.layout.shape[0] > 1),
+        "matrix_batch_step": int(matrix.layout.shape[0] > 1),
         "row_tiles": cdiv(linear.rows, tiling.rows),
         "token_tiles": token_tiles,
-        "tile_tokens": tile_tokens,
+        "tile_tokens": cdiv(linear.tokens, token_tiles),
         # A residual may be the output itself, and then no result may be made twice.
         "last_tile_row": linear.rows if linear.epilogue.residual else round_up(max(0, linear.rows - tiling.rows), 4),
-        "tiles": tiles,
+        "tiles": tiling.tiles(work),
     }
+    return ring_step(Step(variant, 0, 0, arguments, why), linear.input, work, tiling, traits)
+
+
+def ring_step(step: Step, source: Stored, work: Work, tiling: Tiling, traits: Traits) -> Step:
+    """Completes a step of ptx/quant/parts/layer_wgmma.ptx, which has the arguments of its weights and tiles."""
+    exports, split_length = step.variant.exports, tiling.split_length(work)
+    arguments: dict[str, Any] = dict(step.arguments)
+    tiles = arguments["tiles"]
+    clusters = tiles if tiling.splits > 1 else min(tiles, tiling.blocks_per_sm * traits.sm_count)
+    fitting = (traits.shared_bytes_each(tiling.blocks_per_sm) - exports["AT"].bytes) // exports["STAGE"]
+    stages = min(exports["MAX_STAGES"], max(2, fitting), split_length // (64 * tiling.boxes) * cdiv(tiles, clusters))
+    arguments |= {"input_map": tensor_map(source, (64, arguments["tile_tokens"]))}
+    arguments |= {"split_length": split_length, "stages": stages}
+    arguments |= overlap_arguments(clusters * tiling.splits * tiling.rows * work.bits / 8, traits)
     shared_bytes = exports["AT"].bytes + max(stages * exports["STAGE"], exports["TRADED_BYTES"])
-    return Step(variant, clusters * tiling.splits, exports["THREADS"], arguments, why, shared_bytes)
+    return Step(step.variant, clusters * tiling.splits, exports["THREADS"], arguments, step.why, shared_bytes)
