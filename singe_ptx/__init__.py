@@ -11,6 +11,7 @@ from .kernels.rwkv.cursors import cursors, pack_cursors
 from .launch import Launch
 from .launcher import Launcher
 from .stream import Stream
+from .tensor_map import TensorMap
 
 __all__ = [
     "NF4_LEVELS",
@@ -23,6 +24,7 @@ __all__ = [
     "Launcher",
     "SingeError",
     "Stream",
+    "TensorMap",
     "cursors",
     "empty",
     "get_device",

@@ -1,12 +1,15 @@
 """`Launch`: a call that was checked and packed once."""
 
+import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from .arguments.placement import choose_stream, hold_until_done, stream_source
 from .calling.bound import BoundCall
+from .calling.export import export
 from .devices.allocation import Allocation, keeper_of
-from .devices.protocol import DEFAULT_STREAM
+from .devices.protocol import DEFAULT_STREAM, Resources
 from .errors import ArgumentError
 from .kernels.plan import SCRATCH
 from .stream import handle_of
@@ -22,6 +25,7 @@ class Launch:
         self._name, self._program, self._values = call.name, call.program, call.values()
         self._device = call.program.device
         self._operands = list(call.arguments.operands.values())
+        self._layouts = {name: operand.layout for name, operand in call.arguments.operands.items()}
         self._current_stream = stream_source(self._operands)
         self._streams = hold_until_done(self, self._device, self._operands)
         self._sends: dict[Any, list[Callable[[], None]]] = {}
@@ -59,10 +63,23 @@ class Launch:
         return self._device.time(lambda stream: self._enqueue(scratch.address, stream))
 
     def explain(self) -> str:
-        """For each step: its entry, PTX file and constants, why it was chosen, and its launch shape."""
+        """For each step: its entry, PTX file and constants, why it was chosen, its launch shape and what it takes."""
         steps = [f"step {i}: {step.explain()}" for i, step in enumerate(self._program.steps, 1)]
         heading = f"{self._name} on {self._device!r}, with {self._program.scratch_bytes} bytes of scratch"
         return "\n".join([heading, *(steps or ["nothing to launch: the output is empty"])])
+
+    def resources(self) -> list[Resources]:
+        """For each step: `registers`, `local_bytes`, `shared_bytes` and `blocks_per_sm`."""
+        return [step.resources() for step in self._program.steps]
+
+    def export(self, folder: str | os.PathLike[str]) -> None:
+        """Writes plain PTX files and launch.json, from which any program can make this call with the driver alone."""
+        try:
+            if not isinstance(folder, str | os.PathLike):
+                raise ArgumentError(f"folder: expected a path; got {type(folder).__name__}")
+            export(self._program, self._layouts, self._values, Path(folder))
+        except ArgumentError as error:
+            raise ArgumentError(f"{self._name}: export: {error}") from None
 
     def __repr__(self) -> str:
         return f"<Launch of {self._name} on {self._device.place}>"

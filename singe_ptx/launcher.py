@@ -3,16 +3,20 @@
 import inspect
 import os
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
+from .array import DeviceArray
 from .calling.bound import BoundCall
 from .calling.front import Front, signature_of
 from .calling.named import named_kernel
 from .calling.repeat import Repeat, Repeats
 from .calling.user import UserKernel
-from .devices import place_of
+from .calling.user_code import expanded_code, plain_code
+from .devices import get_device, place_of
 from .devices.protocol import Device
+from .dtypes import ITEMSIZE, short_name
+from .errors import ArgumentError
 from .launch import Launch
 
 
@@ -31,10 +35,25 @@ class Launcher:
     ) -> Self:
         """An entry of anyone's PTX, from a `Path` or a `str` of text. `entry` may be left out if there is only one.
 
-        `run` and `bind` then also take `grid`, `block`, `cluster` and `shared_bytes`.
+        `run` and `bind` then also take `grid`, `block`, `cluster`, `shared_bytes`, `cooperative` and `dependent`.
         """
+        launcher, code = cls.__new__(cls), plain_code(source, entry)
+        launcher._start(UserKernel(lambda tier: code, 0), device)
+        return launcher
+
+    @classmethod
+    def from_template(
+        cls,
+        path: str | os.PathLike[str],
+        entry: str | None = None,
+        device: Device | str | None = None,
+        **constants: Any,
+    ) -> Self:
+        """As `from_ptx`, for a file that is expanded as ours are, with the device's tier as ARCH. It runs as code."""
         launcher = cls.__new__(cls)
-        launcher._start(UserKernel(source, entry), device)
+        launcher._start(
+            UserKernel(partial(expanded_code, path, entry, constants), get_device(device).traits.tier), device
+        )
         return launcher
 
     def _start(self, front: Front, device: Device | str | None) -> None:
@@ -72,6 +91,19 @@ class Launcher:
     def bind(self, *args: Any, **kwargs: Any) -> Launch:
         """Checks and packs a call once, and loads its modules. The arrays must be on the device, and are kept alive."""
         return Launch(BoundCall.of(self._front, self._device, args, kwargs))
+
+    def variable(self, name: str, dtype: Any) -> DeviceArray:
+        """A .global or .const variable of your own module, as an array with one axis, on the launcher's device."""
+        try:
+            if not isinstance(self._front, UserKernel):
+                raise ArgumentError("expected a launcher of your own PTX; the package's kernels have no variables")
+            device, itemsize = get_device(self._device), ITEMSIZE[short_name(dtype)]
+            address, nbytes = self._front.variable(name, device)
+            if nbytes % itemsize:
+                raise ArgumentError(f"dtype: expected one that divides {nbytes} bytes; got {short_name(dtype)}")
+            return DeviceArray.from_pointer(address, nbytes // itemsize, dtype, device=device)
+        except ArgumentError as error:
+            raise ArgumentError(f"{self.name}: variable: {error}") from None
 
     def __repr__(self) -> str:
         return f"<Launcher {self.name}{self._front.signature}>"

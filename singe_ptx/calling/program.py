@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from ..arguments.layout import Layout, share_elements
-from ..devices.protocol import Device, Packet
-from ..devices.traits import Geometry
+from ..devices.protocol import Device, Packet, Resources
+from ..devices.traits import Geometry, Sides, sides
 from ..errors import ArgumentError
 from ..kernels.call import Footprint
 from ..kernels.plan import SCRATCH, Argument, Code, Late, Plan, Pointer, TensorMap
@@ -19,8 +19,8 @@ class LoadedStep:
     ) -> None:
         self.new_packet = device.load(code.source, code.entry, geometry)
         self._encode = device.encode_tensor_map
-        self._entry, self._geometry, self._origin = code.entry, geometry, origin
-        self._fixed: list[Any] = arguments
+        self._device, self.code, self.geometry, self._origin = device, code, geometry, origin
+        self.planned: list[Any] = arguments
         self._pointers, self._maps, self._late = [], [], []
         for slot, item in enumerate(arguments):
             if type(item) is int:  # as most are
@@ -33,7 +33,7 @@ class LoadedStep:
                 self._late.append((slot, item.name))
 
     def arguments(self, values: Values) -> list[Any]:
-        arguments = self._fixed.copy()
+        arguments = self.planned.copy()
         for slot, name, offset in self._pointers:
             arguments[slot] = values[name] + offset
         for slot, name, offset, tensor in self._maps:
@@ -42,12 +42,22 @@ class LoadedStep:
             arguments[slot] = values[name]
         return arguments
 
+    @property
+    def cluster(self) -> Sides:
+        return self.geometry.cluster or sides(self.code.entry.tuning.get("reqnctapercluster", 1))
+
+    def resources(self) -> Resources:
+        return self._device.resources(self.code.source, self.code.entry, self.geometry)
+
     def explain(self) -> str:
-        grid, block, shared_bytes, cluster, *_ = self._geometry
-        cluster_sides = cluster or self._entry.tuning.get("reqnctapercluster")
-        shape = f"grid {grid}, block {block}" + (f", cluster {cluster_sides}" if cluster_sides else "")
-        origin = "\n  why: ".join(map(str, self._origin))
-        return f"{self._entry.name}\n  {origin}\n  {shape}, {shared_bytes} bytes of dynamic shared memory"
+        grid, block, shared_bytes, *_ = self.geometry
+        shape = f"grid {grid}, block {block}" + (f", cluster {self.cluster}" if max(self.cluster) > 1 else "")
+        lines = [self.code.entry.name, "\n  why: ".join(map(str, self._origin))]
+        lines.append(f"{shape}, {shared_bytes} bytes of dynamic shared memory")
+        registers, local, shared, blocks = self.resources()
+        if registers is not None:
+            lines.append(f"{registers} registers, {local} local and {shared} shared bytes: {blocks} block(s) to an SM")
+        return "\n  ".join(lines)
 
 
 class Separation(NamedTuple):

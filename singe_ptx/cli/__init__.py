@@ -6,13 +6,13 @@ import sys
 from collections.abc import Sequence
 
 from ..errors import ArgumentError, SingeError
-from . import catalogue, demo, info, lint
+from . import catalogue, demo, expand, info, lint
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="singe-ptx", description="Machine-learning GPU kernels in hand-written PTX.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (demo, info, catalogue, lint):
+    for module in (demo, info, catalogue, lint, expand):
         module.add_commands(commands)
     options = parser.parse_args(arguments)
     status = 0

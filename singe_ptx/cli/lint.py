@@ -8,6 +8,7 @@ from typing import Any
 
 from ..errors import ArgumentError, SingeError
 from ..source import ptxas
+from .expand import add_constants, constants_of
 
 
 def add_commands(commands: Any) -> None:
@@ -21,6 +22,7 @@ def add_commands(commands: Any) -> None:
         "--ptxas", action="store_true", help="also assemble, and report registers, shared memory and spills"
     )
     parser.add_argument("--arch", help="what --ptxas assembles for, such as sm_90a (default: the file's own target)")
+    add_constants(parser, "take the files as templates, with this constant")
     parser.set_defaults(run=_run)
 
 
@@ -45,7 +47,9 @@ def _run(options: argparse.Namespace) -> int:
 
     codes = enabled_codes(options.select or ["ALL"], options.ignore)
     _check_assembler(options)
-    every = list(reports(options.paths, options.ptxas, options.arch))
+    if options.constants and "-" in options.paths:
+        raise ArgumentError("-D: expected files, whose imports lie beside them; got standard input")
+    every = list(reports(options.paths, options.ptxas, options.arch, options.constants and constants_of(options)))
     findings = list({each.key: each for report in every for each in report.findings if each.code in codes}.values())
     errors = sum(finding.is_error for finding in findings)
     lines = [FORMATS[options.format](findings)]

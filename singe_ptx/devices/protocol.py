@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple, Self
 
-from ..source.syntax import Function
+from ..source.syntax import Function, Variable
 from ..source.text import Source
 from .module_cache import CacheInfo
 from .traits import Geometry, Traits
@@ -17,6 +17,8 @@ Enqueue = Callable[[int], None]  # puts some work on the stream that it is given
 
 _FORMATS = {"f16": "e", "f32": "f", "f64": "d", "s8": "b", "s16": "h", "s32": "i", "s64": "q"}
 _UNSIGNED_FORMATS = {1: "B", 2: "H", 4: "I", 8: "Q"}
+_MAP_TYPES = "u8", "u16", "u32", "i32", "u64", "i64", "f16", "f32", "f64", "bf16"  # as the driver numbers them
+SWIZZLES = 0, 32, 64, 128
 
 
 class TensorShape(NamedTuple):
@@ -31,6 +33,42 @@ class TensorShape(NamedTuple):
     # For im2col mode: how far the first and the last base pixel lie from an image's own, along each of its axes.
     # The box is then (channels, pixels), and its pixels are consecutive bases, through rows and images.
     corners: tuple[tuple[int, ...], tuple[int, ...]] | None = None
+    kind: str = "u"  # of its numbers: u, i, f or bf. Only copies that reduce depend on it
+
+    def driver_arguments(self) -> dict[str, Any]:
+        """Those of cuTensorMapEncodeTiled, or with corners of cuTensorMapEncodeIm2col, but for the address."""
+        box: dict[str, Any] = {"boxDim": self.box}
+        if self.corners:
+            names = "pixelBoxLowerCorner", "pixelBoxUpperCorner", "channelsPerPixel", "pixelsPerColumn"
+            box = dict(zip(names, (*self.corners, *self.box), strict=True))
+        return {
+            "tensorDataType": _MAP_TYPES.index(f"{self.kind}{8 * self.itemsize}"),
+            "tensorRank": len(self.shape),
+            "globalDim": self.shape,
+            "globalStrides": self.strides,
+            **box,
+            "elementStrides": self.steps or (1,) * len(self.shape),
+            "interleave": 0,
+            "swizzle": SWIZZLES.index(self.swizzle),
+            "l2Promotion": 3,  # 256 bytes
+            "oobFill": 0,  # zeros
+        }
+
+
+class Resources(NamedTuple):
+    """What a launch takes. The emulator has no registers to count, and no occupancy."""
+
+    registers: int | None  # for each thread
+    local_bytes: int  # for each thread
+    shared_bytes: int  # for each block, static and dynamic
+    blocks_per_sm: int | None
+
+
+def code_of(parameter: Variable) -> str:
+    """How `struct` packs it."""
+    if parameter.dimensions or parameter.nbytes not in _UNSIGNED_FORMATS or parameter.vector > 1:
+        return f"{parameter.nbytes}s"
+    return _FORMATS.get(parameter.type) or _UNSIGNED_FORMATS[parameter.nbytes]
 
 
 class ParameterBlock(NamedTuple):
@@ -44,11 +82,7 @@ class ParameterBlock(NamedTuple):
         codes, offsets, end = "<", [], 0
         for parameter in entry.parameters:
             padding = -end % parameter.alignment
-            if parameter.dimensions or parameter.nbytes not in _UNSIGNED_FORMATS or parameter.vector > 1:
-                code = f"{parameter.nbytes}s"
-            else:
-                code = _FORMATS.get(parameter.type) or _UNSIGNED_FORMATS[parameter.nbytes]
-            codes += f"{padding}x{code}"
+            codes += f"{padding}x{code_of(parameter)}"
             offsets.append(end + padding)
             end += padding + parameter.nbytes
         return cls(struct.Struct(codes), tuple(offsets))
@@ -98,6 +132,14 @@ class Device(ABC):
     @abstractmethod
     def load(self, source: Source, entry: Function, geometry: Geometry) -> Callable[[], Packet]:
         """Loads a module if it is not cached, checks the launch, and returns a maker of packets for it."""
+
+    @abstractmethod
+    def resources(self, source: Source, entry: Function, geometry: Geometry) -> Resources:
+        """Of a launch that has been loaded."""
+
+    @abstractmethod
+    def variable(self, source: Source, name: str) -> int:
+        """The address of a module's variable in global or constant memory."""
 
     @abstractmethod
     def encode_tensor_map(self, tensor: TensorShape, address: int) -> bytes: ...

@@ -40,6 +40,7 @@ class Geometry(NamedTuple):
     cluster: Sides | None = None  # None leaves it to the kernel's own .reqnctapercluster
     dependent: bool = False  # it may start before the previous kernel ends, since it runs griddepcontrol.wait
     spreads: bool = False  # its blocks are slow to share an SM: see `Traits.spread`
+    cooperative: bool = False  # all its blocks are resident at once, so that they may wait for each other
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,11 @@ class Traits:
             return geometry
         filling = self.sm_shared_bytes // one_too_many - static_shared_bytes
         return geometry._replace(shared_bytes=max(geometry.shared_bytes, filling))
+
+    def require_resident(self, kernel: str, geometry: Geometry, blocks_per_sm: int) -> None:
+        if prod(geometry.grid) > (most := blocks_per_sm * self.sm_count):
+            expected = f"at most {most} blocks, which is all that can be resident in a cooperative launch"
+            raise LaunchLimitError(f"{kernel}: grid: expected {expected}; got {geometry.grid}")
 
     def has_mma(self, dtype: str) -> bool:
         """Whether mma.sync multiplies this type with nothing lost, as it does not f32."""

@@ -2,13 +2,14 @@
 
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..errors import CompileError
-from ..source import text
+from ..source import text, user_templates
 from ..source.templates import PTX_ROOT
+from ..source.tokens import END, Cursor
 from .findings import Finding
 from .linter import Assembled, assemble_source, lint_source
 from .own_kernels import sources_using
@@ -22,17 +23,23 @@ class Report(NamedTuple):
     assemblies: list[Assembled]
 
 
-def reports(paths: Iterable[str | os.PathLike[str]], ptxas: bool = False, arch: str | None = None) -> Iterator[Report]:
-    """One for each file, with a folder standing for all the .ptx files below it."""
+def reports(
+    paths: Iterable[str | os.PathLike[str]],
+    ptxas: bool = False,
+    arch: str | None = None,
+    constants: Mapping[str, Any] | None = None,
+) -> Iterator[Report]:
+    """One for each file; a folder stands for all the .ptx files below it. With `constants` they are templates."""
     for name in dict.fromkeys(each for path in paths for each in _files(os.fspath(path))):
         if name != STANDARD_INPUT and os.path.isdir(name):
             reason = "this folder has no .ptx file; links to other folders, and hidden ones, are not entered"
             yield Report(None, [Finding(name, 1, 1, "W501", reason)], [])
             continue
         try:
-            sources = _sources(name)
+            sources = _sources(name) if constants is None else _expanded(name, constants)
         except CompileError as error:
-            yield Report(name, [Finding(error.file or name, 1, 1, "E001", error.reason)], [])
+            code = "E005" if error.line else "E001"
+            yield Report(name, [Finding(error.file or name, error.line or 1, 1, code, error.reason)], [])
             continue
         findings = [finding for source in sources for finding in lint_source(source)]
         assemblies = [assemble_source(source, arch) for source in sources] if ptxas else []
@@ -48,6 +55,12 @@ def _files(name: str) -> list[str]:
         inner[:] = [each for each in inner if not each.startswith(".")]
         found += (str(Path(folder, file)) for file in files if file.lower().endswith(".ptx"))
     return sorted(found) or [name]
+
+
+def _expanded(name: str, constants: Mapping[str, Any]) -> list[text.Source]:
+    """A file of macros expands to comments, and is checked where it is used."""
+    source, _ = user_templates.expand(Path(name), constants)
+    return [] if Cursor(source).token is END else [source]
 
 
 def _sources(name: str) -> list[text.Source]:

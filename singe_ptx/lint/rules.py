@@ -16,6 +16,7 @@ RULES = {
     "E002": Rule("encoding", "save the file as plain ASCII"),
     "E003": Rule("non-ascii", "replace the character"),
     "E004": Rule("syntax", "look just before this place too, for a missing ';', ',' or bracket"),
+    "E005": Rule("template", ""),
     "E101": Rule("header", "a module begins with .version, .target and .address_size 64, in that order"),
     "E102": Rule("unknown-opcode", "check the spelling"),
     "E103": Rule("unknown-modifiers", "check the instruction's syntax in the PTX ISA"),
@@ -32,6 +33,7 @@ RULES = {
     "E901": Rule("ptxas-error", ""),
     "W001": Rule("newer-version", "a driver refuses any version newer than itself"),
     "W002": Rule("newer-instruction", "it is misspelt, or newer than the linter; --ptxas can tell"),
+    "W003": Rule("no-address-size", "add .address_size 64, since PTX defines the default as 32"),
     "W101": Rule("read-before-write", "give the register a value on every path to here"),
     "W102": Rule("shadows-special-register", "rename it: here the name no longer means the special register"),
     "W103": Rule("shadows-outer-name", "rename it: in this block the outer one cannot be reached"),
@@ -65,4 +67,4 @@ def enabled_codes(select: Iterable[str], ignore: Iterable[str]) -> set[str]:
     """A file that could not be read or parsed is reported whatever is selected, since it was not checked."""
     if not (selected := _codes_of(select, "select")):
         raise ArgumentError("select: expected at least one rule; got none")
-    return (selected | {"E001", "E004"}) - _codes_of(ignore, "ignore")
+    return (selected | {"E001", "E004", "E005"}) - _codes_of(ignore, "ignore")

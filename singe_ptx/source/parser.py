@@ -4,7 +4,19 @@ import re
 from dataclasses import replace
 
 from . import expressions, operands
-from .syntax import TYPE_BITS, Block, Directive, Function, Instruction, Label, Module, Operand, Variable, Vector
+from .syntax import (
+    TYPE_BITS,
+    Block,
+    Directive,
+    Function,
+    Instruction,
+    Label,
+    Location,
+    Module,
+    Operand,
+    Variable,
+    Vector,
+)
 from .text import Source
 from .tokens import END, Cursor, is_name
 
@@ -17,6 +29,7 @@ _TUNING = {
     *(".maxntid", ".reqntid", ".minnctapersm", ".maxnctapersm", ".maxnreg", ".noreturn", ".abi_preserve"),
     *(".reqnctapercluster", ".explicitcluster", ".maxclusterrank", ".blocksareclusters", ".abi_preserve_control"),
 }
+_AFTER_DECLARATION = {*_LINKAGES, *_SPACES, ".entry", ".func", ".alias", ".file", ".section", END} - {".reg", ".param"}
 _VERSION = re.compile(r"[0-9]{1,3}\.[0-9]{1,3}")
 
 
@@ -33,8 +46,13 @@ def first_entry(source: Source) -> Function:
 
 
 class _Parser(Cursor):
+    def __init__(self, source: Source) -> None:
+        super().__init__(source)
+        self._module = Module(source)
+        self._outermost: dict[tuple[int, ...], tuple[int, ...]] = {}  # for each place in the source, what inlined it
+
     def module(self) -> Module:
-        module = Module(self.source)
+        module = self._module
         while self.token is not END:
             if self.token in (".version", ".target", ".address_size", ".alias"):
                 module.directives.append(self._directive())
@@ -71,12 +89,12 @@ class _Parser(Cursor):
                 self._string()
             self.expect(";")
         elif self.accept(".file"):
-            expressions.natural(self)
-            self._string()
+            number = expressions.natural(self)
+            self._module.files[number] = self._string()
             while self.accept(","):
                 expressions.natural(self)
         elif self.accept(".loc"):
-            self._skip_location()
+            self._location()
         elif self.accept(".section"):
             self.advance()
             self.expect("{")
@@ -87,9 +105,9 @@ class _Parser(Cursor):
             return False
         return True
 
-    def _skip_location(self) -> None:
-        for _ in range(3):
-            expressions.natural(self)
+    def _location(self) -> None:
+        at = self.at
+        place = outermost = tuple(expressions.natural(self) for _ in range(3))
         if self.accept(","):
             self.expect("function_name")
             self.advance()
@@ -97,13 +115,15 @@ class _Parser(Cursor):
                 expressions.natural(self)
             self.expect(",")
             self.expect("inlined_at")
-            for _ in range(3):
-                expressions.natural(self)
+            caller = tuple(expressions.natural(self) for _ in range(3))
+            outermost = self._outermost.get(caller, caller)
+        self._outermost[place] = outermost
+        self._module.locations.append(Location(at, place[:2], outermost[:2]))
 
-    def _string(self) -> None:
+    def _string(self) -> str:
         if len(self.token) < 2 or self.token[0] != '"' or self.token[-1] != '"':
             raise self.unexpected("a quoted string")
-        self.advance()
+        return self.advance()[1:-1]
 
     def _skip_attribute(self) -> bool:
         if not self.accept(".attribute"):
@@ -139,7 +159,7 @@ class _Parser(Cursor):
         function = self.heading(linkage)
         if self.token == "{":
             function.body = self._block()
-        elif not self.accept(";") and linkage != "extern":
+        elif not self.accept(";") and linkage != "extern" and self.token not in _AFTER_DECLARATION:
             raise self.unexpected("'{' or ';'")
         return function
 

@@ -1,9 +1,10 @@
 """The tree that the parser builds. Every node has `at`, an offset that `Source.position` makes a line and column."""
 
+from bisect import bisect
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from math import prod
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from .text import Source
 
@@ -172,12 +173,22 @@ class Function:
     linkage: str = ""
 
 
+class Location(NamedTuple):
+    """A .loc: the number of a file and a line in it, and the same for the code that this was inlined into."""
+
+    at: int
+    place: tuple[int, ...]
+    outermost: tuple[int, ...]
+
+
 @dataclass(eq=False)
 class Module:
     source: Source
     directives: list[Directive] = field(default_factory=list)
     variables: list[Variable] = field(default_factory=list)
     functions: list[Function] = field(default_factory=list)
+    files: dict[int, str] = field(default_factory=dict)
+    locations: list[Location] = field(default_factory=list)
 
     @property
     def entries(self) -> list[Function]:
@@ -188,6 +199,14 @@ class Module:
         """In the order of the text."""
         both: list[Variable | Function] = [*self.variables, *self.functions]
         return sorted(both, key=lambda item: item.at)
+
+    def compiled_from(self, function: Function, at: int) -> str:
+        """The line of the compiler's input that an offset stands for, or "" if the module does not say."""
+        before = bisect(self.locations, at, key=lambda location: location.at)
+        if not before or (location := self.locations[before - 1]).at < function.at:
+            return ""
+        places = dict.fromkeys((location.place, location.outermost))
+        return ", inlined at ".join(f"{self.files.get(file, '?')}:{line}" for file, line in places)
 
     def directive(self, name: str) -> Directive | None:
         return next((directive for directive in self.directives if directive.name == name), None)

@@ -1,4 +1,4 @@
-"""Expansion of the files in ptx/. Only our own files come through here, never a user's text."""
+"""Our dialect of Jinja, and the expansion of the files in ptx/."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -24,11 +24,16 @@ _TAGGED_LINE = re.compile("([^\x01]*)\x01([^\x02]*)\x02([0-9]+)\n")
 class _TagLines(Extension):
     """Ends each line of literal text with its file and line number, which so survive macros and loops."""
 
+    environment: "Dialect"
+
     def filter_stream(self, stream: TokenStream) -> Iterator[Token]:
         for token in stream:
             if token.type == "data":
                 *lines, rest = token.value.split("\n")
-                tagged = (f"{line}\x01ptx/{stream.name}\x02{token.lineno + i}\n" for i, line in enumerate(lines))
+                tagged = (
+                    f"{line}\x01{self.environment.folder}{stream.name}\x02{token.lineno + i}\n"
+                    for i, line in enumerate(lines)
+                )
                 token = Token(token.lineno, token.type, "".join(tagged) + rest)
             yield token
 
@@ -73,13 +78,13 @@ class _Epilogue(NamedTuple):
         return "f64" if self.out == "f64" else "f32"
 
 
-class _Unmet(Exception):
-    pass
+class Unmet(Exception):
+    """A template's `require` has failed."""
 
 
 def _require(condition: Any, limit: str) -> str:
     if not condition:
-        raise _Unmet(limit)
+        raise Unmet(limit)
     return ""
 
 
@@ -88,41 +93,51 @@ def _without_indent(value: Any) -> Any:
     return value.lstrip(" ") if isinstance(value, str) and "\n" in value else value
 
 
+class Dialect(jinja2.Environment):
+    folder = "ptx/"  # goes before a template's name in messages
+
+    def __init__(self, loader: jinja2.BaseLoader) -> None:
+        # `{%` opens a PTX vector operand, so Jinja's own delimiters give way to preprocessor-like ones.
+        super().__init__(
+            loader=loader,
+            line_statement_prefix="#",
+            variable_start_string="${",
+            variable_end_string="}",
+            block_start_string="<%",
+            block_end_string="%>",
+            comment_start_string="<#",
+            comment_end_string="#>",
+            undefined=jinja2.StrictUndefined,
+            keep_trailing_newline=True,
+            auto_reload=False,
+            finalize=_without_indent,
+            extensions=[_TagLines],
+        )
+        self.globals.update(registers=_registers, register_list=_register_list, when=_when, min=min, max=max)
+        self.globals.update(layout=_layout, require=_require, Epilogue=_Epilogue)
+
+    def expand(self, name: str, constants: Mapping[str, Any]) -> tuple[Source, dict[str, Any]]:
+        """The plain PTX, with the written place of each line, and the values that the template sets."""
+        module = self.get_template(name).make_module(dict(constants))
+        lines: list[str] = []
+        origins: list[tuple[str, int]] = []
+        for text, origin, number in _TAGGED_LINE.findall(f"{module}\x01{self.folder}{name}\x021\n"):
+            # A macro call leaves its own indent behind as a line; a written blank line is empty.
+            if text.strip() or (not text and lines and lines[-1] and origins[-1][0] == origin):
+                lines.append(text := text.rstrip())
+                origins += [(origin, int(number))] * (1 + text.count("\n"))
+        exports = {key: value for key, value in vars(module).items() if key.isupper()}
+        return Source("\n".join(lines).rstrip() + "\n", self.folder + name, tuple(origins)), exports
+
+
 @cache
-def _environment() -> jinja2.Environment:
-    # `{%` opens a PTX vector operand, so Jinja's own delimiters give way to preprocessor-like ones.
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(PTX_ROOT),
-        line_statement_prefix="#",
-        variable_start_string="${",
-        variable_end_string="}",
-        block_start_string="<%",
-        block_end_string="%>",
-        comment_start_string="<#",
-        comment_end_string="#>",
-        undefined=jinja2.StrictUndefined,
-        keep_trailing_newline=True,
-        auto_reload=False,
-        finalize=_without_indent,
-        extensions=[_TagLines],
-    )
-    environment.globals.update(registers=_registers, register_list=_register_list, when=_when, min=min, max=max)
-    environment.globals.update(layout=_layout, require=_require, Epilogue=_Epilogue)
-    return environment
+def _shipped() -> Dialect:
+    return Dialect(jinja2.FileSystemLoader(PTX_ROOT))
 
 
 def expand(file: str, constants: Mapping[str, Any]) -> tuple[Source, dict[str, Any]]:
-    """The plain PTX of `file`, a path under ptx/, with the written place of each line, and the values that it sets."""
+    """Of `file`, a path under ptx/."""
     try:
-        module = _environment().get_template(file).make_module(dict(constants))
-    except _Unmet as limit:
+        return _shipped().expand(file, constants)
+    except Unmet as limit:
         raise CompileError(f"{limit}; got {dict(constants)}", f"ptx/{file}") from None
-    lines: list[str] = []
-    origins: list[tuple[str, int]] = []
-    for text, origin, number in _TAGGED_LINE.findall(str(module)):
-        # A macro call leaves its own indent behind as a line; a written blank line is empty.
-        if text.strip() or (not text and lines and lines[-1] and origins[-1][0] == origin):
-            lines.append(text.rstrip())
-            origins.append((origin, int(number)))
-    exports = {name: value for name, value in vars(module).items() if name.isupper()}
-    return Source("\n".join(lines) + "\n", f"ptx/{file}", tuple(origins)), exports

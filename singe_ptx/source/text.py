@@ -97,7 +97,7 @@ class Source:
 
 def from_text(text: str, name: str = "<ptx>", encoding: str = "") -> Source:
     """Text as editors and compilers leave it: with any line ending, a byte-order mark or a closing NUL."""
-    _require_size(len(text), name)
+    require_size(len(text), name)
     text = text.removeprefix("\ufeff").rstrip("\0\x1a")
     if text.rstrip().endswith("\0"):
         text = text.rstrip().rstrip("\0")
@@ -109,7 +109,7 @@ def from_text(text: str, name: str = "<ptx>", encoding: str = "") -> Source:
 
 
 def from_bytes(data: bytes, name: str) -> Source:
-    _require_size(len(data), name)
+    require_size(len(data), name)
     codec, encoding = _encoding_of(data)
     try:
         text = data.decode(codec, "surrogateescape")
@@ -139,6 +139,6 @@ def _encoding_of(data: bytes) -> tuple[str, str]:
     return "utf-8", ""
 
 
-def _require_size(size: int, name: str) -> None:
+def require_size(size: int, name: str) -> None:
     if size > MAX_BYTES:
         raise CompileError(f"the text is larger than the limit of {MAX_BYTES >> 20} MiB", name)

@@ -22,7 +22,7 @@ def test_info_and_list(capsys):
 
 
 def test_list_takes_a_family_or_a_pattern(capsys):
-    (line,) = output_of(capsys, "list", "mat*_F64").splitlines()
+    (line,) = output_of(capsys, "list", "matm*l_F64").splitlines()
     assert line.split(maxsplit=2) == ["matmul_f64", "gemm", sp.Launcher("matmul_f64").run.__doc__.splitlines()[0]]
     assert {line.split()[1] for line in output_of(capsys, "list", "rows").splitlines()} >= {"rows"}
     assert main(["list", "nothing-like-it"]) != 0

@@ -38,8 +38,21 @@ def test_a_passing_example_is_clean_and_assembles(code, example):
 
 def test_every_rule_has_examples_and_an_entry_in_the_manual():
     manual = (Path(__file__).parents[2] / "docs/lint.md").read_text()
-    assert set(FAILING) == set(PASSING) == set(RULES) - {"E901", "W901", "W501", "W502"}
+    assert set(FAILING) == set(PASSING) == set(RULES) - {"E005", "E901", "W901", "W501", "W502"}
     assert not [code for code, rule in RULES.items() if f"| {code} | {rule.name} |" not in manual]
+
+
+@pytest.mark.parametrize(
+    "example",
+    [
+        kernel("vote.ballot.b32 %a, %p;"),
+        kernel("shfl.idx.b32 %a, %a, 0, 31;"),
+        *(kernel("") + f".entry other{rest} {{ ret; }}" for rest in ("(.param .b8 q[])", "(.param .v2 .u32 q)", "() .noreturn")),
+    ],
+)
+def test_what_ptxas_refuses_is_an_error(example):
+    assert not ptxas.assemble(text.from_text(example)).succeeded
+    assert lint_text(example, select=["E"])
 
 
 def test_the_findings_of_ptxas(tmp_path):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection
 from functools import partial
+from math import prod
 from typing import Any
 
 from ...arguments import dlpack
@@ -9,7 +10,7 @@ from ...errors import DeviceError
 from ...source.syntax import Function
 from ...source.text import Source
 from ..module_cache import CacheInfo, ModuleCache
-from ..protocol import Device, Enqueue, Packet, ParameterBlock, TensorShape
+from ..protocol import Device, Enqueue, Packet, ParameterBlock, Resources, TensorShape
 from ..traits import TIERS, Geometry, Traits
 from . import driver, modules, tensor_map
 from .context import Context
@@ -66,8 +67,25 @@ class CudaDevice(Device):
             found = self._functions[key] = (*function, ParameterBlock.of(entry))
         function, static_shared_bytes, block = found
         self.traits.check(entry.name, geometry, static_shared_bytes, entry.tuning)
+        if geometry.cooperative:
+            self.traits.require_resident(
+                entry.name, geometry, self.resources(source, entry, geometry).blocks_per_sm or 0
+            )
         geometry = self.traits.spread(geometry, static_shared_bytes)
         return partial(CudaPacket, self._context, function, entry.name, block, geometry)
+
+    def resources(self, source: Source, entry: Function, geometry: Geometry) -> Resources:
+        function, static, _ = self._functions[source, entry.name]
+        dynamic = self.traits.spread(geometry, static).shared_bytes
+        with self._context.current():
+            registers, local = (modules.attribute(function, name) for name in ("NUM_REGS", "LOCAL_SIZE_BYTES"))
+            blocks = call(cu.cuOccupancyMaxActiveBlocksPerMultiprocessor, function, prod(geometry.block), dynamic)
+        return Resources(registers, local, static + dynamic, blocks)
+
+    def variable(self, source: Source, name: str) -> int:
+        module = self._modules.get(source)
+        with self._context.outside_capture():
+            return int(call(cu.cuModuleGetGlobal, module, name.encode()))
 
     def encode_tensor_map(self, tensor: TensorShape, address: int) -> bytes:
         return tensor_map.encode(self._context, tensor, address)

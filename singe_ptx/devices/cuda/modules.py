@@ -29,10 +29,14 @@ def load_module(context: Context, source: Source) -> Any:
 def function_in(module: Any, name: str, shared_bytes_limit: int) -> tuple[Any, int]:
     """An entry, allowed all the dynamic shared memory there is, and the size of its static shared memory."""
     function = call(cu.cuModuleGetFunction, module, name.encode())
-    static = call(cu.cuFuncGetAttribute, cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function)
+    static = attribute(function, "SHARED_SIZE_BYTES")
     dynamic = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
     call(cu.cuFuncSetAttribute, function, dynamic, shared_bytes_limit - static)
     return function, static
+
+
+def attribute(function: Any, name: str) -> int:
+    return call(cu.cuFuncGetAttribute, getattr(cu.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}"), function)
 
 
 def _compile_error(source: Source, status: str, log: str) -> CompileError:

@@ -48,13 +48,13 @@ def _config(geometry: Geometry) -> Any:
     config.gridDimX, config.gridDimY, config.gridDimZ = geometry.grid
     config.blockDimX, config.blockDimY, config.blockDimZ = geometry.block
     config.sharedMemBytes = geometry.shared_bytes
-    if attributes := _attributes(geometry.cluster, geometry.dependent):
+    if attributes := _attributes(geometry.cluster, geometry.dependent, geometry.cooperative):
         config.attrs, config.numAttrs = attributes, len(attributes)
     return config
 
 
 @cache
-def _attributes(cluster: Sides | None, is_dependent: bool) -> list[Any]:
+def _attributes(cluster: Sides | None, is_dependent: bool, is_cooperative: bool) -> list[Any]:
     attributes = []
     if cluster and cluster != (1, 1, 1):
         attributes.append(each := cu.CUlaunchAttribute())
@@ -64,4 +64,8 @@ def _attributes(cluster: Sides | None, is_dependent: bool) -> list[Any]:
         attributes.append(each := cu.CUlaunchAttribute())
         each.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
         each.value.programmaticStreamSerializationAllowed = 1
+    if is_cooperative:
+        attributes.append(each := cu.CUlaunchAttribute())
+        each.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_COOPERATIVE
+        each.value.cooperative = 1
     return attributes

@@ -11,12 +11,15 @@ import numpy as np
 
 from ..traits import WARP, Geometry, Sides, Traits
 from .clocks import Clocks
+from .global_races import GlobalRaces, are_wanted
 from .lanes import Lanes
-from .linking import Linked, Segment
+from .linking import Linked
 from .memory import GlobalMemory, poisoned
 from .races import Races
+from .segments import Segment
 
 _MAX_LANES = 16384  # beyond this, registers no longer fit the host's cache
+_MAX_CALLING_LANES = 1024  # how much local memory calls take is not known beforehand
 _MAX_LOCAL_BYTES = 2**28
 _MAX_RACE_RECORDS = 2**25  # bytes of shared memory times the warps that may touch each
 
@@ -50,24 +53,29 @@ class Grid:
     """One launch. Its blocks are numbered cluster by cluster."""
 
     def __init__(
-        self, linked: Linked, geometry: Geometry, traits: Traits, memory: GlobalMemory, parameters: int
+        self, linked: Linked, geometry: Geometry, traits: Traits, memory: GlobalMemory, parameters: int, workspace: int
     ) -> None:
         self.linked, self.geometry, self.traits, self.memory = linked, geometry, traits, memory
         self.parameters = parameters  # their address
+        self.workspace = workspace  # the address of a cooperative launch's barrier, else 0
+        self.races = GlobalRaces(prod(geometry.grid)) if are_wanted() else None
         self.cluster: Sides = geometry.cluster or (1, 1, 1)
         self.clusters = tuple(side // part for side, part in zip(geometry.grid, self.cluster, strict=True))
         self.shared: Segment = copy.deepcopy(linked.shared)
         if geometry.shared_bytes:
             self.shared.add(linked.dynamic_name, geometry.shared_bytes, linked.dynamic_alignment)
-        self.shared_room, self.local_room = self.shared.room(), linked.local.room()
+        self.shared_room = self.shared.room()
         self.block_warps = -(-prod(geometry.block) // WARP)
         self.steps = 0
 
     def batches(self) -> list[range]:
         blocks, warps = prod(self.cluster), prod(self.cluster) * self.block_warps
-        lanes = min(_MAX_LANES, _MAX_LOCAL_BYTES // len(self.local_room))
+        lanes = _MAX_CALLING_LANES if "call" in self.linked.features else _MAX_LANES
+        lanes = min(lanes, _MAX_LOCAL_BYTES // len(self.linked.local.room()))
         size = max(1, min(lanes // (warps * WARP), _MAX_RACE_RECORDS // (len(self.shared_room) * blocks * warps)))
         clusters = range(prod(self.clusters))
+        if self.geometry.cooperative:
+            return [clusters]
         return [clusters[first : first + size] for first in clusters[::size]]
 
 
@@ -84,6 +92,7 @@ class Batch:
         self.pc = 0  # the index of the statement being run
         self.timed_out = np.zeros(self.count, bool)  # lanes whose next failed mbarrier wait returns instead of blocking
         self.timeouts = 0  # since the last wait that succeeded
+        self._local = np.empty((self.count, 0), np.uint8)
         self._states: dict[Any, Any] = {}
 
     def lanes(self) -> Lanes:
@@ -99,13 +108,17 @@ class Batch:
     def shared(self) -> np.ndarray:
         return poisoned(self.block_count * len(self.grid.shared_room))
 
-    @cached_property
+    @property
     def local(self) -> np.ndarray:
-        return poisoned(self.count * len(self.grid.local_room))
+        """A row for each lane. It grows as functions are called for the first time."""
+        if (needed := len(self.grid.linked.local.room())) > (had := self._local.shape[1]):
+            grown = poisoned(self.count * max(needed, 2 * had)).reshape(self.count, -1)
+            grown[:, :had], self._local = self._local, grown
+        return self._local
 
     @cached_property
     def clocks(self) -> Clocks:
-        is_asynchronous = not self.grid.linked.opcodes.isdisjoint(("cp", "mbarrier", "wgmma"))
+        is_asynchronous = not self.grid.linked.features.isdisjoint(("cp", "mbarrier", "wgmma"))
         return Clocks(len(self.clusters), self.cluster_blocks, self.grid.block_warps, is_asynchronous)
 
     @cached_property

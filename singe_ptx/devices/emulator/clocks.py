@@ -5,12 +5,18 @@ that it starts; an mbarrier has one for the copies that complete on it. An acces
 epoch, and is ordered before a warp's next instruction if the stamp is no more than what the warp knows of that column.
 """
 
-from enum import IntEnum
+from enum import Enum, IntEnum
 
 import numpy as np
 
 EPOCH = 64  # stamps step by this; the bits below hold the lane
 MBARRIERS_PER_BLOCK = 128
+
+
+class Access(Enum):
+    READ = "read"
+    WRITE = "write"
+    UPDATE = "update"  # atomic, or volatile
 
 
 class Actor(IntEnum):

@@ -8,7 +8,19 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ...source.syntax import TYPE_BITS, Address, Constant, Displaced, Label, Name, Operand, Pair, Variable, Vector
+from ...source.syntax import (
+    TYPE_BITS,
+    Address,
+    Constant,
+    Displaced,
+    Function,
+    Label,
+    Name,
+    Operand,
+    Pair,
+    Variable,
+    Vector,
+)
 from .addresses import RANK_SHIFT, SHARED_WINDOW
 from .batch import Register
 from .faults import Fault, Unsupported
@@ -26,6 +38,7 @@ INTEGERS = tuple(f"{kind}{bits}" for kind in "bus" for bits in (8, 16, 32, 64))
 PREDICATE = np.dtype(bool)
 DTYPES = {
     "pred": PREDICATE,
+    "b128": np.dtype("V16"),
     **{name: np.dtype(f"{'i' if name[0] == 's' else 'u'}{TYPE_BITS[name] // 8}") for name in INTEGERS},
     **{name: format.dtype for name, format in FORMATS.items()},
     **{f"{name}x2": np.dtype(f"u{2 * FORMATS[name].dtype.itemsize}") for name in ("f16", "bf16", "e4m3", "e5m2")},
@@ -34,7 +47,7 @@ _COMPONENTS = {name: i % 4 for i, name in enumerate("xyzwrgba")}
 
 
 def unsigned(dtype: np.dtype) -> np.dtype:
-    return dtype if dtype == PREDICATE else np.dtype(f"u{dtype.itemsize}")
+    return dtype if dtype == PREDICATE or dtype.itemsize == 16 else np.dtype(f"u{dtype.itemsize}")
 
 
 def constant_bits(constant: Constant, type: str) -> np.ndarray:
@@ -195,6 +208,8 @@ class Decoder:
             if register.dtype.itemsize == 8:
                 return lambda lanes: lanes.registers[register][lanes.index].view(np.int64) + offset
             return lambda lanes: lanes.registers[register][lanes.index] + offset
+        if isinstance(function := self.statement.scope.find(base.text), Function):
+            return lambda lanes: offset + self.linked.loaded.addresses[function]
         symbol = self.symbol(base)
         if not symbol:
             raise Fault(f"{base.text} is no register or variable that the emulator knows")
@@ -233,9 +248,7 @@ def writer(register: Register, dtype: np.dtype) -> Write:
     return write_integers if dtype.kind in "bui" else write_floats
 
 
-def frame_register(frame: Frame, variable: Variable, name: str) -> Register:
-    if variable in frame.results and (theirs := _register(*frame.results[variable])):
-        return theirs
+def _frame_register(frame: Frame, variable: Variable, name: str) -> Register:
     if variable.type not in DTYPES:
         raise Unsupported(f"registers of type .{variable.type}")
     return frame.registers.setdefault((variable, name), Register(unsigned(DTYPES[variable.type])))
@@ -249,6 +262,6 @@ def _register(statement: Statement, name: Name) -> Register | None:
         return None
     if (variable.vector > 1) != (name.part in _COMPONENTS) or (name.part and variable.vector == 1):
         raise Unsupported(f"the operand {name.text}.{name.part}".rstrip("."))
-    return frame_register(
+    return _frame_register(
         statement.frame, variable, f"{name.text}.{_COMPONENTS[name.part]}" if name.part else name.text
     )

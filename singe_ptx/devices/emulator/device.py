@@ -5,6 +5,7 @@ import itertools
 import time
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,8 @@ from ...arguments import dlpack
 from ...source.syntax import Function
 from ...source.text import Source
 from ..module_cache import CacheInfo, ModuleCache
-from ..protocol import DEFAULT_STREAM, Device, Enqueue, Packet, ParameterBlock, TensorShape
-from ..traits import Geometry, Traits, sides
+from ..protocol import DEFAULT_STREAM, Device, Enqueue, Packet, ParameterBlock, Resources, TensorShape
+from ..traits import WARP, Geometry, Traits, sides
 from . import tensor_map
 from .batch import Grid
 from .linking import Linked
@@ -23,6 +24,8 @@ from .modules import LoadedModule
 from .scheduler import run_grid
 
 SM_COUNT = 4  # few, so that persistent loops wrap at small sizes
+_MAX_BLOCKS_PER_SM = 32
+_WORKSPACE_BYTES = 32
 
 
 class _Packet(Packet):
@@ -59,6 +62,13 @@ class Emulator(Device):
         module.require_architecture(self.traits)
         linked = module.entry(entry.name)
         self.traits.check(entry.name, geometry, linked.static_shared_bytes, entry.tuning)
+        if geometry.cooperative:
+            traits, threads = self.traits, -(-prod(geometry.block) // WARP) * WARP
+            shared_bytes = linked.static_shared_bytes + geometry.shared_bytes
+            counts = range(1, min(_MAX_BLOCKS_PER_SM, traits.threads_per_sm // threads) + 1)
+            traits.require_resident(
+                entry.name, geometry, sum(traits.shared_bytes_each(n) >= shared_bytes for n in counts)
+            )
         geometry = geometry._replace(cluster=geometry.cluster or sides(entry.tuning.get("reqnctapercluster", 1)))
 
         def submit(parameters: bytes, stream: int) -> None:
@@ -71,11 +81,24 @@ class Emulator(Device):
 
     def _launch(self, linked: Linked, geometry: Geometry, parameters: bytes) -> None:
         address = self.memory.allocate(len(parameters))
+        workspace = self.memory.allocate(_WORKSPACE_BYTES) if geometry.cooperative else 0
         try:
             self.memory.view(address, len(parameters))[:] = np.frombuffer(parameters, np.uint8)
-            run_grid(Grid(linked, geometry, self.traits, self.memory, address))
+            if workspace:
+                self.clear(workspace, _WORKSPACE_BYTES, DEFAULT_STREAM)
+            run_grid(Grid(linked, geometry, self.traits, self.memory, address, workspace))
         finally:
-            self.memory.free(address)
+            for each in filter(None, (address, workspace)):
+                self.memory.free(each)
+
+    def resources(self, source: Source, entry: Function, geometry: Geometry) -> Resources:
+        linked = self._modules.get(source).entry(entry.name)
+        symbols = linked.statements[0].frame.symbols
+        local_bytes = sum(variable.nbytes for variable in symbols if variable.space == "local")
+        return Resources(None, local_bytes, linked.static_shared_bytes + geometry.shared_bytes, None)
+
+    def variable(self, source: Source, name: str) -> int:
+        return self._modules.get(source).by_name[name]
 
     def encode_tensor_map(self, tensor: TensorShape, address: int) -> bytes:
         return tensor_map.encode(tensor, address)

@@ -9,6 +9,7 @@ from ...errors import DeviceError
 from .addresses import GLOBAL_BASE, SLOT_SHIFT
 
 MAX_ALLOCATION_BYTES = 2**32
+HEAP_BYTES = 8 * 2**20  # for malloc in kernels, as on a GPU
 POISON = 0x7FFF  # repeated, a NaN in every floating-point format and a huge integer
 
 # An allocation begins mid-slot, so that an overrun either way is still known as its own. As on a GPU, it is
@@ -31,6 +32,7 @@ class GlobalMemory:
     def __init__(self) -> None:
         self._buffers: dict[int, Buffer] = {}
         self._slots = itertools.count(GLOBAL_BASE >> SLOT_SHIFT)
+        self._heap: dict[int, int] = {}
 
     def allocate(self, nbytes: int) -> int:
         try:
@@ -45,6 +47,18 @@ class GlobalMemory:
 
     def free(self, address: int) -> None:
         del self._buffers[address >> SLOT_SHIFT]
+
+    def allocate_on_heap(self, nbytes: int) -> int:
+        """0 if there is no room."""
+        if nbytes + sum(self._heap.values()) > HEAP_BYTES:
+            return 0
+        self._heap[address := self.allocate(nbytes)] = nbytes
+        return address
+
+    def free_on_heap(self, address: int) -> bool:
+        if is_known := self._heap.pop(address, None) is not None:
+            self.free(address)
+        return is_known
 
     def used_bytes(self) -> int:
         return sum(buffer.nbytes for buffer in list(self._buffers.values()))

@@ -1,4 +1,7 @@
-"""Runs a launch. All lanes at the lowest instruction step together; lanes that must wait are tried again later."""
+"""Runs a launch. All lanes at the lowest instruction of the deepest call step together.
+
+Lanes that must wait are tried again later.
+"""
 
 import os
 from typing import NamedTuple
@@ -10,14 +13,17 @@ from . import instructions
 from .batch import Batch, Grid
 from .decoding import Decoder, Read, Run
 from .faults import Fault
+from .instructions.calls import callers_of
 from .instructions.control import is_polling_loop
 from .instructions.tma import require_stores_awaited
+from .instructions.warp import meet_across_branches
 from .lanes import BLOCKED, EXITED, Lanes
 
 BUDGET_VARIABLE = "SINGE_PTX_EMULATOR_BUDGET"
 DEFAULT_BUDGET = 5_000_000
 _STEP_SHIFT = 10  # a step is one instruction for up to 1024 threads
 _MAX_TIMEOUTS = 100
+_MAX_CALLERS = 12  # that a message lists
 
 
 class Operation(NamedTuple):
@@ -53,13 +59,15 @@ class _Scheduler:
         self._advanced = False
 
     def run(self) -> None:
+        statements = self._linked.statements
+        order = (lambda pc: (-statements[pc].frame.depth, pc)) if "call" in self._linked.features else None
         try:
             while self._runnable:
                 self._advanced = False
                 while self._runnable:
-                    pc = min(self._runnable)
+                    pc = min(self._runnable, key=order) if order else min(self._runnable)
                     self._run_straight(pc, self._runnable.pop(pc))
-                if self._waiting and not self._advanced:
+                if self._waiting and not self._advanced and not self._meet():
                     self._time_out()
                 self._runnable, self._waiting = self._waiting, {}
             require_stores_awaited(self._batch)
@@ -101,10 +109,21 @@ class _Scheduler:
     def _decode(self, pc: int) -> Operation:
         decoder = Decoder(self._linked, pc)
         guard = decoder.statement.instruction.guard
-        run = instructions.decode(decoder)
+        with self._linked.decoding:
+            run = instructions.decode(decoder)
         operation = Operation(run, decoder.read(guard, "pred") if guard else None, is_polling_loop(decoder))
         self._linked.operations[pc] = operation
         return operation
+
+    def _meet(self) -> bool:
+        """Nothing can run, but threads that wait at like shuffles or votes may be waiting for each other."""
+        met = meet_across_branches(self._linked.exchanges, self._waiting)
+        for pc, lanes in met:
+            if rest := self._waiting.pop(pc).without([lanes]):
+                self._waiting[pc] = rest
+        for pc, lanes in met:
+            _add(self._waiting, pc + 1, lanes)
+        return bool(met)
 
     def _time_out(self) -> None:
         """Nothing can run. A wait on an mbarrier may give up, and the thread may then do something else."""
@@ -121,10 +140,18 @@ class _Scheduler:
 
     def _place(self, pc: int) -> str:
         instruction = self._linked.statements[pc].instruction
-        file, line, _ = self._linked.source.position(instruction.at)
-        return f"{file}:{line}: {instruction.mnemonic}"
+        return f"{self._line(pc)}: {instruction.mnemonic}"
+
+    def _line(self, pc: int) -> str:
+        statement = self._linked.statements[pc]
+        file, line, _ = self._linked.source.position(statement.instruction.at)
+        origin = self._linked.loaded.module.compiled_from(statement.frame.function, statement.instruction.at)
+        return f"{file}:{line} ({origin})" if origin else f"{file}:{line}"
 
     def _describe(self, fault: Fault) -> str:
-        thread = self._batch.name_of(int(self._current.ids[0]) if fault.lane is None else fault.lane)
-        other = "" if fault.other is None else f"\n  the other access is at {self._place(fault.other)}"
-        return f"{self._place(self._batch.pc)}: in {self._linked.entry.name}, {thread}: {fault.reason}{other}"
+        batch, lane = self._batch, int(self._current.ids[0]) if fault.lane is None else fault.lane
+        lines = [f"{self._place(batch.pc)}: in {self._linked.entry.name}, {batch.name_of(lane)}: {fault.reason}"]
+        lines += [f"called from {self._line(pc)}" for pc in callers_of(batch, lane)][:_MAX_CALLERS]
+        if fault.other is not None:
+            lines.append(f"the other access is at {self._place(fault.other)}")
+        return "\n  ".join(lines)

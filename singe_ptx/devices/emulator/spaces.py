@@ -1,13 +1,12 @@
 """Finding the bytes behind addresses in any state space, with every check that an access gets."""
 
 from collections.abc import Iterator
-from enum import Enum
 from typing import NamedTuple
 
 import numpy as np
 
 from .addresses import GLOBAL_BASE, LOCAL_BASE, LOCAL_BYTES, RANK_SHIFT, SHARED_WINDOW, SHARED_WINDOW_BYTES, SLOT_SHIFT
-from .clocks import Actor
+from .clocks import Access, Actor
 from .faults import Fault
 from .lanes import Lanes
 
@@ -15,12 +14,6 @@ SHARED_SPACES = ("shared", "shared::cta", "shared::cluster")
 UNITS = {width: np.dtype(f"u{width}" if width <= 8 else f"V{width}") for width in (1, 2, 4, 8, 16, 32)}
 
 _EVERY = slice(None)
-
-
-class Access(Enum):
-    READ = "read"
-    WRITE = "write"
-    UPDATE = "update"  # atomic, or volatile
 
 
 class Piece(NamedTuple):
@@ -49,6 +42,11 @@ def store(lanes: Lanes, space: str, addresses: np.ndarray, values: np.ndarray, a
             require_agreement(lanes, units.take(index), values)
 
 
+def read_bytes(lane: Lanes, space: str, address: int, count: int) -> bytes:
+    """For one lane."""
+    return b"".join(load(lane, space, np.array([address + i]), 1).tobytes() for i in range(count))
+
+
 def require_agreement(lanes: Lanes, stored: np.ndarray, values: np.ndarray) -> None:
     if stored.tobytes() != values.tobytes():
         lanes.require(stored == values, "a race in shared memory: two threads write different values to one address")
@@ -61,12 +59,11 @@ def locate(lanes: Lanes, space: str, addresses: np.ndarray, width: int, access: 
         getattr(lanes.batch.races, access.value)(lanes.ids, offsets, width)
         yield _piece(lanes.batch.shared, offsets, width)
     elif space == "local":
-        grid = lanes.batch.grid
-        offsets = addresses - LOCAL_BASE
+        local, offsets = lanes.batch.local, addresses - LOCAL_BASE
         _require_room(lanes, offsets, width, "local")
-        yield _piece(lanes.batch.local, lanes.ids * len(grid.local_room) + offsets, width)
+        yield _piece(local.reshape(-1), lanes.ids * local.shape[1] + offsets, width)
     elif space == "global" or addresses.min() >= GLOBAL_BASE:
-        yield from _global_pieces(lanes, addresses, width)
+        yield from _global_pieces(lanes, addresses, width, access)
     else:
         yield from _generic_pieces(lanes, addresses, width, access)
 
@@ -124,21 +121,23 @@ def _piece(data: np.ndarray, offsets: np.ndarray, width: int) -> Piece:
 
 def _require_room(lanes: Lanes, offsets: np.ndarray, width: int, space: str) -> None:
     grid = lanes.batch.grid
-    segment, room = (grid.shared, grid.shared_room) if space == "shared" else (grid.linked.local, grid.local_room)
+    segment, room = (
+        (grid.shared, grid.shared_room) if space == "shared" else (grid.linked.local, grid.linked.local.room())
+    )
     left = room.take(offsets, mode="clip")
     if left.min() < width:
         at = np.unravel_index(np.argmax(left < width), left.shape)
         raise Fault(segment.why_outside(int(offsets[at]), width, space), int(lanes.ids[at[0]]))
 
 
-def _global_pieces(lanes: Lanes, addresses: np.ndarray, width: int) -> Iterator[Piece]:
+def _global_pieces(lanes: Lanes, addresses: np.ndarray, width: int, access: Access) -> Iterator[Piece]:
     memory = lanes.batch.grid.memory
     low, high = int(addresses.min()), int(addresses.max())
     if low >> SLOT_SHIFT != high >> SLOT_SHIFT:
         slots = addresses >> SLOT_SHIFT
         for slot in np.unique(slots):
             chosen = slots == slot
-            for piece in _global_pieces(Lanes(lanes.batch, lanes.ids[chosen]), addresses[chosen], width):
+            for piece in _global_pieces(Lanes(lanes.batch, lanes.ids[chosen]), addresses[chosen], width, access):
                 yield piece._replace(chosen=chosen)
         return
     for address in (low, high):
@@ -146,6 +145,8 @@ def _global_pieces(lanes: Lanes, addresses: np.ndarray, width: int) -> Iterator[
             raise Fault(reason, int(lanes.ids[np.argmax(addresses == address)]))
     buffer = memory.near(low)
     assert buffer
+    if races := lanes.batch.grid.races:
+        races.note(lanes, buffer, addresses - buffer.address, width, access)
     yield _piece(buffer.data, addresses - buffer.address, width)
 
 

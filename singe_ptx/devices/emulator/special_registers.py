@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from .addresses import RANK_SHIFT, RESERVED_START, SHARED_START
 from .batch import Batch, Register
 
 _PER_AXIS: dict[str, Callable[..., Any]] = {
@@ -34,9 +35,21 @@ _SCALAR: dict[str, Callable[[Batch], Any]] = {
     "%lanemask_gt": lambda batch: -(2 << (batch.ids & 31)),
     "%dynamic_smem_size": lambda batch: batch.grid.geometry.shared_bytes,
     "%total_smem_size": lambda batch: batch.grid.geometry.shared_bytes + batch.grid.linked.static_shared_bytes,
+    # Cooperative groups find a grid's barrier here.
+    **{f"%envreg{i}": lambda batch: 0 for i in range(32)},
+    "%envreg1": lambda batch: batch.grid.workspace >> 32,
+    "%envreg2": lambda batch: batch.grid.workspace & 0xFFFF_FFFF,
+    **{
+        f"%reserved_smem_offset_{part}": lambda batch: batch.rank << RANK_SHIFT | RESERVED_START
+        for part in ("begin", "0", "1")
+    },
+    "%reserved_smem_offset_end": lambda batch: batch.rank << RANK_SHIFT | SHARED_START,
+    "%reserved_smem_offset_cap": lambda batch: SHARED_START,
 }
 
 SPECIAL_REGISTERS = {
+    ("%is_explicit_cluster", ""): Register(np.dtype(bool), lambda batch: batch.cluster_blocks > 1),
+    ("%gridid", ""): Register(np.dtype(np.uint64), lambda batch: batch.grid.parameters),
     **{(name, ""): Register(np.dtype(np.uint32), initial) for name, initial in _SCALAR.items()},
     **{
         (name, part): Register(np.dtype(np.uint32), partial(initial, axis=axis))

@@ -1,14 +1,27 @@
 """The emulator's own form of a tensor map, under the driver's limits."""
 
-import struct
+from functools import lru_cache
+
+import numpy as np
 
 from ...errors import DeviceError
-from ..protocol import TensorShape
-from .faults import Fault
+from ..protocol import SWIZZLES, TensorShape
+from .faults import Fault, Unsupported
 
-_MARK = b"emulated"
-_FORMAT = struct.Struct("<8sQ3B5Q4Q5H5B3h3h?9x")
-_LENGTHS = (5, 4, 5, 5, 3, 3)  # of the lists in it: shape, strides, box, steps and the two corners
+MARK = b"emulated"
+_LISTS = {
+    "shape": ("u8", 5),
+    "strides": ("u8", 4),
+    "box": ("u2", 5),
+    "steps": ("u1", 5),
+    "lower": ("i2", 3),
+    "upper": ("i2", 3),
+}
+_BYTES = "last_axis", "type", "swizzle", "is_im2col"
+RECORD = np.dtype(
+    [("mark", "S8"), ("address", "u8"), *_LISTS.items(), *((name, "u1") for name in _BYTES), ("spare", "V9")]
+)
+_TYPES = "u8", "u16", "u32", "i32", "u64", "i64", "f16", "f32", "", "f64", "bf16"  # as tensormap.replace numbers them
 
 
 def im2col_bits(rank: int) -> int:
@@ -31,7 +44,7 @@ def _box_rules(tensor: TensorShape) -> dict[str, bool]:
     }
 
 
-def encode(tensor: TensorShape, address: int) -> bytes:
+def _why_invalid(tensor: TensorShape, address: int) -> str:
     rank = len(tensor.shape)
     steps = tensor.steps or (1,) * rank
     inner_bytes = tensor.box[0] * tensor.itemsize
@@ -46,21 +59,34 @@ def encode(tensor: TensorShape, address: int) -> bytes:
         "box rows as long as the swizzle span": tensor.swizzle in (0, inner_bytes)
         and tensor.swizzle in (0, 32, 64, 128),
     }
-    for rule, holds in rules.items():
-        if not holds:
-            raise DeviceError(f"a tensor map needs {rule}; got {tensor} at {address:#x}")
-    lists = tensor.shape, tensor.strides, tensor.box, steps, *(tensor.corners or ((), ()))
-    items = (item for values, length in zip(lists, _LENGTHS, strict=True) for item in (*values, *[0] * length)[:length])
-    return _FORMAT.pack(_MARK, address, tensor.itemsize, rank, tensor.swizzle, *items, bool(tensor.corners))
+    broken = (rule for rule, holds in rules.items() if not holds)
+    return next((f"a tensor map needs {rule}; got {tensor} at {address:#x}" for rule in broken), "")
 
 
+def encode(tensor: TensorShape, address: int) -> bytes:
+    if reason := _why_invalid(tensor, address):
+        raise DeviceError(reason)
+    rank = len(tensor.shape)
+    lists = tensor.shape, tensor.strides, tensor.box, tensor.steps or (1,) * rank, *(tensor.corners or ((), ()))
+    padded = ((*values, *[0] * length)[:length] for values, (_, length) in zip(lists, _LISTS.values(), strict=True))
+    small = rank - 1, _TYPES.index(f"{tensor.kind}{8 * tensor.itemsize}"), SWIZZLES.index(tensor.swizzle)
+    return np.array((MARK, address, *padded, *small, bool(tensor.corners), b""), RECORD).tobytes()
+
+
+@lru_cache(maxsize=256)
 def decode(data: bytes) -> tuple[TensorShape, int]:
-    fields = _FORMAT.unpack(data)
-    (mark, address, itemsize, rank, swizzle), rest, is_im2col = fields[:5], fields[5:], fields[-1]
-    if mark != _MARK:
+    mark, address, *lists, last, type, swizzle, is_im2col, _ = np.frombuffer(data, RECORD).item()
+    if mark != MARK:
         raise Fault("the operand is not a tensor map that the emulator made")
-    shape, strides, box, steps = rest[:rank], rest[5 : 4 + rank], rest[9 : 9 + rank], rest[14 : 14 + rank]
-    if not is_im2col:
-        return TensorShape(itemsize, shape, strides, box, swizzle, steps), address
-    corners = rest[19 : 17 + rank], rest[22 : 20 + rank]
-    return TensorShape(itemsize, shape, strides, box[:2], swizzle, steps, corners), address
+    if type >= len(_TYPES) or not _TYPES[type] or swizzle >= len(SWIZZLES):
+        raise Unsupported(f"a tensor map of element type {type} and swizzle mode {swizzle}")
+    lengths = last + 1, last, 2 if is_im2col else last + 1, last + 1, last - 1, last - 1
+    shape, strides, box, steps, lower, upper = (
+        tuple(each[:n].tolist()) for each, n in zip(lists, lengths, strict=True)
+    )
+    kind, corners = _TYPES[type].rstrip("0123456789"), (lower, upper) if is_im2col else None
+    itemsize = int(_TYPES[type].removeprefix(kind)) // 8
+    tensor = TensorShape(itemsize, shape, strides, box, SWIZZLES[swizzle], steps, corners, kind)
+    if reason := _why_invalid(tensor, address):
+        raise Fault(reason)
+    return tensor, address

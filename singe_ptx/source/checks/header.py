@@ -78,7 +78,8 @@ def header_problems(module: Module) -> Iterator[Problem]:
     order = ("version", "target", "address_size")
     for name in order:
         if not module.directive(name):
-            yield Problem(min([*places, *(each.at for each in directives)], default=0), "E101", f".{name} is missing")
+            first = min([*places, *(each.at for each in directives)], default=0)
+            yield Problem(first, "W003" if name == "address_size" else "E101", f".{name} is missing")
     for i, directive in enumerate(directives):
         follows_later = i and order.index(directives[i - 1].name) >= order.index(directive.name) + (
             directive.name == "target"

@@ -46,6 +46,9 @@ def lacking(step: Step, version: Version, target: Target) -> str:
     unmet = [match.unmet(version, target) for match, _ in step.candidates]
     if unmet and all(unmet):
         return f"{step.instruction.mnemonic} needs {unmet[-1]}"
+    is_unsynchronised = step.instruction.opcode in ("shfl", "vote") and "sync" not in step.instruction.modifiers
+    if is_unsynchronised and version >= (6, 4) and target.arch >= 70:
+        return f"{step.instruction.mnemonic} needs .sync and a member mask, from .target sm_70 on"
     for name, found in step.names.items():
         if not found and name in SPECIAL_REGISTERS and (need := SPECIAL_REGISTERS[name].need.unmet(version, target)):
             return f"{name} needs {need}"

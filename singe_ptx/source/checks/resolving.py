@@ -61,6 +61,11 @@ class Resolver:
             self._declare(scope, parameter)
             if function.is_entry and parameter.space != "param":
                 self.problems.append(Problem(parameter.at, "E203", "the parameters of an entry must be .param"))
+            elif function.is_entry and (0 in parameter.dimensions or parameter.vector > 1):
+                reason = "a parameter of an entry cannot be a vector, or an array without a size"
+                self.problems.append(Problem(parameter.at, "E203", reason))
+        if function.is_entry and "noreturn" in function.tuning:
+            self.problems.append(Problem(function.at, "E203", ".noreturn is for a .func, not an entry"))
         for name in ("maxntid", "reqntid", "reqnctapercluster"):
             if not all(function.tuning.get(name, [1]) or [0]):
                 self.problems.append(Problem(function.at, "E203", f".{name} needs one to three sides of 1 or more"))

@@ -55,6 +55,7 @@ def _integer():
         a, b, c, out = f"%i{width}a", f"%i{width}b", f"%i{width}c", f"%o{width}"
         yield f"{opcode}.cc.u{width} {out}, {a}, {b}; {opcode}c.cc.u{width} {out}, {b}, {c}; {opcode}c.u{width} {out}, {out}, {a};"
     yield "sub.cc.u32 %o32, %i32a, %i32b; addc.u32 %o32, %i32c, %o32;"
+    yield "mov.b32 %t0, %i32a; add.cc.u32 %t0, %t0, %i32b; addc.cc.u32 %t0, %t0, %i32c; addc.u32 %o32, %t0, 0;"
     yield "add.cc.u32 %o32, %i32a, %i32b; subc.u32 %o32, %i32c, %o32;"
     yield "mad.lo.cc.u32 %o32, %i32a, %i32b, %i32c; madc.hi.u32 %o32, %i32a, %i32b, %o32;"
 
@@ -281,18 +282,114 @@ def _double_products():
         yield f"{fetch} mma.sync.aligned.m{m}n8k{k}.row.col.f64.f64.f64.f64 {', '.join(operands)}; {narrow} {digest(m // 4)}"
 
 
+def _video():
+    operands = "%i32a{}, %i32b{}".format
+    for signs in ("u32.u32.u32", "s32.s32.s32", "s32.u32.s32", "u32.s32.u32"):
+        for opcode in ("vadd", "vsub", "vabsdiff", "vmin", "vmax"):
+            yield from (f"{opcode}.{signs}{sat} %o32, {operands('', '')};" for sat in ("", ".sat"))
+            yield f"{opcode}.{signs}.sat %o32, {operands('.b1', '.h1')};"
+            yield from (
+                f"{opcode}.{signs}.{second} %o32, {operands('.h0', '.b3')}, %i32c;" for second in ("add", "min", "max")
+            )
+            yield from (
+                f"{opcode}.{signs}{sat} %o32.{part}, {operands('.h0', '.b2')}, %i32c;"
+                for sat in ("", ".sat")
+                for part in ("b2", "h1")
+            )
+        for opcode, sat in product(("vadd", "vsub", "vabsdiff", "vmin", "vmax", "vavrg"), ("", ".sat", ".add")):
+            yield from (f"{opcode}{count}.{signs}{sat} %o32, {operands('', '')}, %i32c;" for count in (2, 4))
+            yield f"{opcode}2.{signs}{sat} %o32.h1, {operands('.h02', '.h11')}, %i32c;"
+            yield f"{opcode}4.{signs}{sat} %o32.b20, {operands('.b7130', '.b2645')}, %i32c;"
+        for opcode, sat, mode in product(("vshl", "vshr"), ("", ".sat"), ("clamp", "wrap")):
+            yield f"{opcode}.{signs[:7]}.u32{sat}.{mode} %o32, %i32a, %n;"
+        for options in ("", ".sat", ".po", ".shr7", ".sat.shr15"):
+            yield from (
+                f"vmad.{signs}{options} %o32, {operands(*parts)}, %i32c;" for parts in (("", ""), (".h1", ".b0"))
+            )
+        yield from (
+            f"vmad.{signs}.sat %o32, {terms};" for terms in ("-%i32a.h0, %i32b.h0, %i32c", "%i32a.h0, %i32b.h0, -%i32c")
+        )
+        for test in ("eq", "lt", "ge"):
+            yield f"vset.{signs[4:]}.{test} %o32, {operands('.b0', '')};"
+            yield f"vset.{signs[4:]}.{test}.add %o32, {operands('', '.h1')}, %i32c;"
+            yield from (
+                f"vset{count}.{signs[4:]}.{test}{add} %o32, {operands('', '')}, %i32c;"
+                for count in (2, 4)
+                for add in ("", ".add")
+            )
+
+
+def _packed():
+    yield from (f"cvt.pack.sat.{kind}16.s32 %o32, %i32a, %i32b;" for kind in "us")
+    yield from (
+        f"cvt.pack.sat.{kind}{width}.s32.b32 %o32, %i32a, %i32b, %i32c;" for kind in "us" for width in (2, 4, 8)
+    )
+    yield from (f"{opcode}.{kind}16x2 %o32, %i32a, %i32b;" for opcode in ("add", "min", "max") for kind in "us")
+    yield from (f"{opcode}.relu.s16x2 %o32, %i32a, %i32b;" for opcode in ("min", "max"))
+    yield "and.b32 %t0, %n, 31; sub.s32 %t1, %m, 35; shr.s32 %t1, %t1, 2; fns.b32 %o32, %i32a, %t0, %t1;"
+    # Each thread has 16 bytes of its own in `spare`.
+    own = "mad.lo.u32 %t0, %thread, 16, %spare; .reg .b128 %x, %y, %z; mov.b128 %x, {%i64a, %i64b}; mov.b128 %y, {%i64b, %i64c};"
+    fold = "ld.shared.b128 %x, [%t0]; mov.b128 {%w0, %w1}, %x; mov.b128 {%w2, %w3}, %z; xor.b64 %w0, %w0, %w3; mad.lo.u64 %o64, %w0, 3, %w1;"
+    for atom in ("exch.b128 %z, [%t0], %y", "cas.b128 %z, [%t0], %x, %y", "cas.b128 %z, [%t0], %y, %y"):
+        yield f"{own} st.shared.b128 [%t0], %x; atom.shared.{atom}; {fold}"
+    for operation, type in (("add", "f32"), *((each + ".noftz", "f16x2") for each in ("add", "min", "max"))):
+        pair = f"{{%{type}a, %{type}b}}"
+        yield (
+            f"st.global.v2.b32 [%out + RESULT], {pair}; red.global.{operation}.v2.{type} [%out + RESULT], {{%{type}b, %{type}c}};"
+            "ld.global.u64 %o64, [%out + RESULT];"
+        )
+
+
+def _wmma(type, size):
+    """Only what is stored is compared, since a fragment's order is the GPU's own."""
+    shapes = (
+        [(16, 16, 8)] if type == "tf32" else [(8, 8, 4)] if type == "f64" else [(16, 16, 16), (32, 8, 16), (8, 32, 16)]
+    )
+    results = {"f16": ("f32", "f16"), "s8": ("s32",), "f64": ("f64",)}.get(type, ("f32",))
+    word = 8 if type == "f64" else 4
+    for (m, n, k), result, (first, second) in product(shapes, results, (("row", "col"), ("col", "row"))):
+        shape, width = f"m{m}n{n}k{k}", {"f16": 2, "f64": 8}.get(result, 4)
+        a, b = (
+            listed(f"%{name}", 8 if type == "f16" else side * k * size // 32 // word)
+            for name, side in (("a", m), ("b", n))
+        )
+        c, types = (
+            listed("%c", count := m * n * width // 32 // word),
+            f"{result}.{result}" if type == "f16" else f"{result}.{type}.{type}.{result}",
+        )
+        yield (
+            f".reg .b{8 * word} %a<8>, %b<8>, %c<8>; {''.join(f'mov.b{8 * word} %c{i}, 0;' for i in range(count))}"
+            f"wmma.load.a.sync.aligned.{first}.{shape}.shared.{type} {a}, [%tile], 32;"
+            f"wmma.load.b.sync.aligned.{second}.{shape}.shared.{type} {b}, [%tile + 8192];"
+            f"wmma.mma.sync.aligned.{first}.{second}.{shape}.{types} {c}, {a}, {b}, {c};"
+            "shr.u32 %t9, %thread, 5; mad.lo.u32 %t9, %t9, 1024, %spare; bar.warp.sync -1;"
+            f"wmma.store.d.sync.aligned.{first}.{shape}.shared.{result} [%t9], {c}; bar.warp.sync -1;"
+            f"wmma.load.c.sync.aligned.{first}.{shape}.shared.{result} {c}, [%t9];"
+            f"wmma.mma.sync.aligned.{first}.{second}.{shape}.{types} {c}, {a}, {b}, {c}; bar.warp.sync -1;"
+            f"wmma.store.d.sync.aligned.{second}.{shape}.shared.{result} [%t9], {c}; bar.warp.sync -1;"
+            f"mad.lo.u32 %t9, %lane, {m * n * width // 32}, %t9;"
+            + "".join(f"ld.shared.b32 %t{i}, [%t9 + {4 * i}];" for i in range(m * n * width // 128))
+            + digest(m * n * width // 128)
+        )
+
+
 _SIZES = {"f16": 2, "bf16": 2, "tf32": 4, "e4m3": 1, "e5m2": 1, "s8": 1}
 
 # Each with the type of the numbers in `tile`.
 GROUPS = {
     **{
         make.__name__[1:]: (list(make()), "f16")
-        for make in (_integer, _bits, _floating, _compare, _convert, _warp, _memory, _tma)
+        for make in (_integer, _bits, _floating, _compare, _convert, _warp, _memory, _tma, _video, _packed)
     },
     **{
         f"{type}{make.__name__}": (list(make(type, size)), type)
         for type, size in _SIZES.items()
         for make in (_mma, _wgmma)
+    },
+    **{
+        f"{type}_wmma": (list(_wmma(type, size)), type)
+        for type, size in (_SIZES | {"f64": 8}).items()
+        if type[0] != "e"
     },
     "f64_mma": (list(_double_products()), "f64"),
 }

@@ -2,6 +2,7 @@
 
 A snippet reads %i16a, %f32b, %bf16x2c and so on, the small counts %n and %m, and the predicate %q. It leaves its result
 in one of %o16, %o32, %o64 and %op. The first 32 KiB of `tile` hold small whole numbers, of the type that is asked for.
+[%out + RESULT] is where its result will go.
 """
 
 import re
@@ -96,6 +97,7 @@ def inputs():
 def _keep(snippet, row):
     kind = re.findall(r"%o(16|32|64|p)\b", snippet)[-1]
     widen = {"p": "selp.u64 %o64, 1, 0, %op;", "64": ""}.get(kind, f"cvt.u64.u{kind} %o64, %o{kind};")
+    snippet = snippet.replace("RESULT", str(8 * COUNT * row))
     return f"{{ {snippet} }}\n{widen} st.global.u64 [%out + {8 * COUNT * row}], %o64;"
 
 

@@ -118,7 +118,7 @@ CASES = {
         "not initialised",
     ),
     "trap": ("@?%p3 trap; HERE", "!", "", "ran a trap"),
-    "unsupported": ("? %r4, %r1, %r2; HERE", "vadd.u32.u32.u32", "add.u32", "does not support vadd.u32.u32.u32"),
+    "unsupported": ("? %w4; HERE", "stacksave.u64", "mov.u64 %w5,", "does not support stacksave.u64"),
 }
 MEMBERS = "setp.lt.u32 %p2, %thread, 32; selp.b32 %r9, -2, -1, %p2; setp.eq.u32 %p3, %thread, 999;\n"
 

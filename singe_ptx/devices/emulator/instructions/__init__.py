@@ -6,6 +6,7 @@ from . import (
     atomic,
     barrier,
     bits,
+    calls,
     compare,
     control,
     convert,
@@ -15,11 +16,17 @@ from . import (
     matrix,
     mbarrier,
     move,
+    tensormap,
+    video,
     warp,
     wgmma,
+    wmma,
 )
 
-_GROUPS = (atomic, barrier, bits, compare, control, convert, copy, integer, matrix, mbarrier, move, warp, wgmma)
+_GROUPS = (
+    *(atomic, barrier, bits, calls, compare, control, convert, copy, integer),
+    *(matrix, mbarrier, move, tensormap, video, warp, wgmma, wmma),
+)
 TABLE = {opcode: build for group in _GROUPS for opcode, build in group.TABLE.items()}
 
 

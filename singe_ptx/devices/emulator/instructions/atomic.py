@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from .. import numerics, spaces
+from ..clocks import Access
 from ..decoding import DTYPES, Decoder, Run, Table
 from ..lanes import Lanes
-from ..spaces import SHARED_SPACES, Access
+from ..spaces import SHARED_SPACES
 from .floating import TYPES, format_of, packed, widened
-from .move import drop_cache_hints, fenced, state_space
+from .move import drop_cache_hints, fenced, gather, scatter, state_space
 
 _OPERATIONS: dict[str, Callable[..., Any]] = {
     "add": np.add,
@@ -45,26 +46,37 @@ def _float_addition(type: str, flush: bool) -> Callable[..., np.ndarray]:
     return add
 
 
+def _float_extreme(type: str, function: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
+    dtype = format_of(type).dtype
+    return lambda old, value: packed(function(widened(old, type), widened(value, type)).astype(dtype), type)
+
+
+def operation_of(name: str, type: str, flush: bool = False) -> Callable[..., np.ndarray]:
+    if type not in TYPES:
+        return _OPERATIONS[name]
+    return (
+        _float_addition(type, flush) if name == "add" else _float_extreme(type, np.fmin if name == "min" else np.fmax)
+    )
+
+
 def _atomic(d: Decoder) -> Run:
     space, name, type, first = state_space(d), d.need(*_OPERATIONS), d.type(), int(d.opcode == "atom")
-    d.drop("noftz")
+    d.drop("noftz", "v2", "v4", "v8")
     drop_cache_hints(d)
-    if type in TYPES and name != "add":
-        raise d.unsupported()
-    operation = (
-        _float_addition(type, type == "f32" and space not in SHARED_SPACES) if type in TYPES else _OPERATIONS[name]
-    )
-    dtype, address, write = DTYPES[type], d.address(first, space), d.write(0, type) if first else None
-    reads = [d.read(first + i, type) for i in range(1, 3 if name == "cas" else 2)]
+    operation, dtype = operation_of(name, type, type == "f32" and space not in SHARED_SPACES), DTYPES[type]
+    address, count = d.address(first, space), len(d.items(first + 1))
+    write = scatter(d, d.items(0), type) if first else None
+    reads = [gather(d, d.items(first + i), type) for i in range(1, 3 if name == "cas" else 2)]
 
     def run(lanes: Lanes) -> None:
-        operands, olds = [lanes.spread(read(lanes)) for read in reads], np.empty(lanes.count, dtype)
-        for chosen, units, index in spaces.locate(lanes, space, address(lanes), dtype.itemsize, Access.UPDATE):
-            memory, positions = units.view(dtype), np.arange(lanes.count)[chosen]
+        operands, olds = [read(lanes) for read in reads], np.empty((lanes.count, count), dtype)
+        for chosen, units, index in spaces.locate(lanes, space, address(lanes), count * dtype.itemsize, Access.UPDATE):
+            memory, positions = units.view(dtype).reshape(-1, count), np.arange(lanes.count)[chosen]
             for turn in _turns(index):
                 some = positions[turn]
                 olds[some] = old = memory[index[turn]]
-                memory[index[turn]] = operation(old, *(operand[some] for operand in operands))
+                new = operation(old.ravel(), *(operand[some].ravel() for operand in operands))
+                memory[index[turn]] = new.reshape(-1, count)
         if write:
             write(lanes, olds)
 

@@ -9,7 +9,7 @@ from ..batch import Batch
 from ..decoding import Decoder, Run, Table
 from ..faults import Fault
 from ..lanes import Diverted, Lanes, warp_bits
-from .move import SCOPES
+from .move import SCOPES, fence
 from .warp import require_own_bit, together
 
 _BARRIERS = 16
@@ -185,13 +185,15 @@ def _barrier(d: Decoder) -> Run:
 
 def _fence(d: Decoder) -> Run:
     if d.take("proxy"):
-        d.need("async")
+        if d.need("async", "alias", "tensormap::generic") != "async":
+            d.modifiers.clear()
+            return lambda lanes: None
         if d.take("global", "shared::cta", "shared::cluster") == "global":
             return lambda lanes: None
         return lambda lanes: lanes.batch.clocks.proxy_fence(lanes.distinct_warps)
     only_mbarriers = d.take("mbarrier_init")
     d.drop("sc", "acq_rel", "acquire", "release", "gl", *SCOPES)
-    return lambda lanes: None if only_mbarriers else lanes.batch.clocks.fence(lanes.distinct_warps)
+    return lambda lanes: None if only_mbarriers else fence(lanes)
 
 
 TABLE: Table = {"bar": _barrier, "barrier": _barrier, "fence": _fence, "membar": _fence}

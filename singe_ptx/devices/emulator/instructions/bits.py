@@ -128,6 +128,15 @@ def _prmt(d: Decoder) -> Run:
     return d.compute(permute, *[type] * 4)
 
 
+def _nth_set_bit(mask: np.ndarray, base: np.ndarray, offset: np.ndarray) -> np.ndarray:
+    """fns counts from bit `base`: upwards if `offset` is positive, and else downwards."""
+    offset, steps = offset.view(np.int32)[:, None], np.arange(32)
+    positions = base[:, None].astype(np.int64) + np.sign(offset) * steps
+    is_set = (mask[:, None] >> positions.clip(0, 32) & 1 == 1) & (positions >= 0)
+    found = is_set & (is_set.cumsum(1) == np.maximum(abs(offset.astype(np.int64)), 1))
+    return np.where(found, positions, -1).max(1)
+
+
 TABLE: Table = {
     "and": _form(np.bitwise_and, "T", "T", "T"),
     "or": _form(np.bitwise_or, "T", "T", "T"),
@@ -141,6 +150,7 @@ TABLE: Table = {
     "brev": _form(_reversed, "T", "T"),
     "bfe": _form(_extract, "T", "T", "u32", "u32"),
     "bfi": _form(_insert, "T", "T", "T", "u32", "u32"),
+    "fns": _form(_nth_set_bit, "T", "T", "T", "T"),
     "bfind": _bfind,
     "bmsk": _bmsk,
     "lop3": _lop3,

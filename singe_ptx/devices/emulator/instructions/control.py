@@ -1,20 +1,19 @@
-"""Branches, calls and exits, and instructions that only steer the hardware."""
+"""Branches and exits, and instructions that only steer the hardware."""
 
 import numpy as np
 
-from ..decoding import DTYPES, Decoder, Run, Table, frame_register, writer
-from ..faults import Fault, Unsupported
+from ..decoding import Decoder, Run, Table
+from ..faults import Fault
 from ..lanes import EXITED, Diverted, Lanes
-from ..linking import call_parts
-from .move import is_strong
+from ..uses import may_poll
 
 
 def is_polling_loop(d: Decoder) -> bool:
     """Whether this branch closes a loop that may be waiting for another thread to write something."""
-    if d.opcode != "bra":
+    if d.opcode != "bra" or "polls" not in d.linked.features:
         return False
     body = (statement.instruction for statement in d.linked.statements[_target(d) : d.pc])
-    return any(each.opcode == "atom" or (each.opcode == "ld" and is_strong(each.modifiers)) for each in body)
+    return any(may_poll(each) or each.opcode == "call" for each in body)
 
 
 def _target(d: Decoder) -> int:
@@ -39,29 +38,6 @@ def _brx(d: Decoder) -> Run:
     return run
 
 
-def _call(d: Decoder) -> Run:
-    _, target, arguments = call_parts(d.statement.instruction)
-    callee = d.statement.callee
-    if not callee:
-        raise Unsupported(f"a call of {target.text if target else 'this'}: it is recursive, indirect or external")
-    d.drop("uni")
-    copies = [
-        (
-            writer(frame_register(callee, variable, variable.name), DTYPES[variable.type]),
-            d.read(argument, variable.type),
-        )
-        for variable, argument in zip(callee.function.parameters, arguments, strict=False)
-        if variable.space == "reg"
-    ]
-
-    def run(lanes: Lanes) -> Diverted:
-        for write, read in copies:
-            write(lanes, read(lanes))
-        return [(d.pc + 2, lanes)]
-
-    return run
-
-
 def _trap(lanes: Lanes) -> None:
     raise Fault("the kernel ran a trap")
 
@@ -74,10 +50,8 @@ def _nothing(d: Decoder) -> Run:
 TABLE: Table = {
     "bra": lambda d: _jump(d, _target(d)),
     "brx": _brx,
-    "call": _call,
-    "ret": lambda d: _jump(d, d.statement.frame.end if d.statement.frame.caller else EXITED),
     "exit": lambda d: _jump(d, EXITED),
-    "trap": lambda d: _trap,
+    **dict.fromkeys(("trap", "brkpt"), lambda d: _trap),
     # Launches never overlap here, and registers are not rationed.
     **dict.fromkeys(("griddepcontrol", "setmaxnreg", "nanosleep", "pmevent"), _nothing),
 }

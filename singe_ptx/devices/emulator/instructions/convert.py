@@ -70,7 +70,22 @@ def _float_to_float(d: Decoder, result: str, source: str) -> Run:
     return d.compute(convert, result, *[source] * (1 + from_two))
 
 
+def _pack(d: Decoder) -> Run:
+    d.drop("sat", "s32", "b32")
+    type = d.need(*(f"{kind}{bits}" for kind in "us" for bits in (2, 4, 8, 16)))
+    bits = int(type[1:])
+    low = -(2 ** (bits - 1)) * (type[0] == "s")
+
+    def pack(a: np.ndarray, b: np.ndarray, c: np.ndarray | int = 0) -> np.ndarray:
+        first, second = (np.clip(each, low, low + 2**bits - 1) & 2**bits - 1 for each in (a, b))
+        return (c << bits | first) << bits | second
+
+    return d.compute(pack, "b32", *["s32"] * (len(d.operands) - 1))
+
+
 def _cvt(d: Decoder) -> Run:
+    if d.take("pack"):
+        return _pack(d)
     result, source = d.type(), d.type()
     if result in INTEGERS:
         return (_integer_to_integer if source in INTEGERS else _float_to_integer)(d, result, source)

@@ -54,14 +54,26 @@ def _with_carry(d: Decoder, type: str, terms: Callable[..., tuple[np.ndarray, np
         # A GPU subtracts by adding the complement and 1, so there the flag means that nothing was borrowed.
         carry = read_carry(lanes) if takes else np.bool_(subtracts)
         result = a + (~b if subtracts else b) + carry
-        write(lanes, result)
         if leaves:
             write_carry(lanes, (result < a) | ((result == a) & carry))
+        write(lanes, result)  # last, since `a` may be a view of the same register
 
     return run
 
 
+def _on_pairs(d: Decoder, function: Callable[..., np.ndarray], type: str) -> Run:
+    half, floor = DTYPES[type[:3]], 0 if d.take("relu") else None
+
+    def compute(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        result = function(*(each.view(half).reshape(-1, 2) for each in (a, b)))
+        return (result if floor is None else np.maximum(result, floor)).view(np.uint32)[:, 0]
+
+    return d.compute(compute, "b32", "b32", "b32")
+
+
 def _add(d: Decoder) -> Run:
+    if pair := d.take("s16x2", "u16x2"):
+        return _on_pairs(d, np.add, pair)
     type, function = d.need(*INTEGERS), np.subtract if d.opcode.startswith("sub") else np.add
     if d.opcode.endswith("c") or "cc" in d.modifiers:
         return _with_carry(d, type, lambda a, b: (a, b), 2)
@@ -97,6 +109,8 @@ def _quotient(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 def _plain(function: Callable[..., Any], count: int) -> Callable[[Decoder], Run]:
     def build(d: Decoder) -> Run:
+        if pair := d.take("s16x2", "u16x2"):
+            return _on_pairs(d, function, pair)
         type = d.need(*INTEGERS)
         if count == 2 and d.take("relu"):
             return d.compute(lambda a, b: np.maximum(function(a, b), 0), type, type, type)

@@ -1,16 +1,19 @@
 """Moves, loads, stores and address conversions."""
 
 from collections.abc import Callable, Sequence
+from itertools import islice, takewhile
 
 import numpy as np
 
 from ....source.syntax import Address, Operand, Vector
 from .. import spaces
 from ..addresses import RANK_SHIFT, SHARED_WINDOW
+from ..clocks import Access
 from ..decoding import DTYPES, Decoder, Read, Run, Table, Write
 from ..faults import Fault
 from ..lanes import Lanes
-from ..spaces import SHARED_SPACES, UNITS, Access
+from ..spaces import SHARED_SPACES, UNITS
+from ..uses import is_strong, is_swap
 
 SCOPES = ("cta", "cluster", "gpu", "sys")
 _SPACES = (*SHARED_SPACES, "global", "local", "const", "param", "param::entry", "param::func")
@@ -52,23 +55,36 @@ def scatter(d: Decoder, items: Sequence[Operand], type: str) -> Write:
     return write_all
 
 
+def fence(lanes: Lanes) -> None:
+    lanes.batch.clocks.fence(lanes.distinct_warps)
+    if races := lanes.batch.grid.races:
+        races.fence(lanes)
+
+
 def fenced(d: Decoder, run: Run) -> Run:
     """An access with .acquire or .release orders shared memory as a fence does."""
     order = d.take("acquire", "release", "acq_rel")
-    d.drop("relaxed", "volatile", *SCOPES)
+    d.drop("relaxed", "volatile", "mmio", *SCOPES)
 
     def run_fenced(lanes: Lanes) -> None:
         if order != "acquire":
-            lanes.batch.clocks.fence(lanes.distinct_warps)
+            fence(lanes)
         run(lanes)
         if order != "release":
-            lanes.batch.clocks.fence(lanes.distinct_warps)
+            fence(lanes)
 
     return run_fenced if order else run
 
 
-def is_strong(modifiers: Sequence[str]) -> bool:
-    return any(modifier in ("volatile", "relaxed", "acquire", "release") for modifier in modifiers)
+def _seeds_a_swap(d: Decoder) -> bool:
+    """Whether a load may be the first guess of a compare-and-swap loop, which is right whatever it reads."""
+    if "swaps" not in d.linked.features:
+        return False
+    ahead = (each.instruction for each in islice(d.linked.statements, d.pc, d.statement.frame.end))
+    for each in takewhile(lambda each: each.opcode not in ("bar", "barrier"), ahead):
+        if is_swap(each) or (each.opcode == "call" and d.linked.loaded.may_swap(each, d.statement.scope)):
+            return True
+    return False
 
 
 def _vector(d: Decoder, which: int) -> tuple[Sequence[Operand], str, int]:
@@ -93,7 +109,10 @@ def _ld(d: Decoder) -> Run:
             )
         start = symbol.address + operand.displacement
         return lambda lanes: write(lanes, lanes.batch.grid.memory.view(lanes.batch.grid.parameters + start, width))
-    access = Access.UPDATE if is_strong(d.modifiers) else Access.READ
+    is_atomic = is_strong(d.modifiers) or (
+        space != "local" and not (symbol and symbol.space == "local") and _seeds_a_swap(d)
+    )
+    access = Access.UPDATE if is_atomic else Access.READ
     return fenced(d, lambda lanes: write(lanes, spaces.load(lanes, space, address(lanes), width, access)))
 
 
@@ -126,7 +145,7 @@ def _cvta(d: Decoder) -> Run:
 
 
 def _isspacep(d: Decoder) -> Run:
-    space = d.need("global", "local", "shared::cluster", "shared")
+    space = d.need("global", "local", *SHARED_SPACES)
     return d.compute(lambda address: spaces.is_in(address, space), "pred", "s64")
 
 
@@ -143,6 +162,11 @@ def _mapa(d: Decoder) -> Run:
     return run
 
 
+def _getctarank(d: Decoder) -> Run:
+    d.drop("shared::cluster")
+    return d.compute(lambda address: address >> RANK_SHIFT & 0xFF, "u32", d.need("u32", "u64"))
+
+
 def _hint(write_type: str = "") -> Callable[[Decoder], Run]:
     """Instructions that only advise the caches."""
 
@@ -156,10 +180,11 @@ def _hint(write_type: str = "") -> Callable[[Decoder], Run]:
 
 TABLE: Table = {
     **dict.fromkeys(("ld", "ldu"), _ld),
-    **dict.fromkeys(("prefetch", "prefetchu", "applypriority"), _hint()),
+    **dict.fromkeys(("prefetch", "prefetchu", "applypriority", "discard"), _hint()),
     "createpolicy": _hint("b64"),
     "mov": _mov,
     "cvta": _cvta,
     "isspacep": _isspacep,
     "mapa": _mapa,
+    "getctarank": _getctarank,
 }

@@ -11,11 +11,12 @@ from ...protocol import TensorShape
 from .. import spaces, tensor_map
 from ..addresses import RANK_SHIFT
 from ..batch import Batch
-from ..clocks import Actor
+from ..clocks import Access, Actor
 from ..decoding import DTYPES, Decoder, Run
 from ..faults import Fault, Unsupported
 from ..lanes import Lanes
 from ..spaces import SHARED_SPACES, UNITS
+from .atomic import operation_of
 from .mbarrier import Mbarriers, offsets_of, shared_address
 from .move import drop_cache_hints, gather
 
@@ -26,8 +27,16 @@ class _Box(NamedTuple):
     shape: tuple[int, ...]
     part: tuple[slice, ...]
     inside: np.ndarray
+    address: int  # of `inside`, or 0 if that is a copy
     swizzle: int = 0
     alignment: int = 16
+    type: str = ""
+
+    def note(self, lane: Lanes, access: Access) -> None:
+        grid, inside = lane.batch.grid, self.inside
+        if grid.races and inside.size and (buffer := grid.memory.near(self.address)):
+            offsets = self.address - buffer.address + np.tensordot(inside.strides, np.indices(inside.shape), 1)
+            grid.races.note(lane, buffer, offsets.reshape(1, -1), inside.itemsize, access)
 
     def addresses(self, lane: Lanes, start: np.ndarray) -> np.ndarray:
         """Of its 16-byte units in shared memory."""
@@ -87,7 +96,8 @@ def _tensor_box(lane: Lanes, tensor: TensorShape, address: int, corner: list[int
         inside = np.ndarray(counts[::-1], dtype, _global_bytes(lane, address, span), strides=strides[::-1])
     else:
         inside = np.empty(counts[::-1], dtype)
-    return _Box(tuple(shape[::-1]), tuple(part[::-1]), inside, tensor.swizzle, 128)
+    type = f"{tensor.kind.replace('i', 's')}{8 * tensor.itemsize}"
+    return _Box(tuple(shape[::-1]), tuple(part[::-1]), inside, address, tensor.swizzle, 128, type)
 
 
 def _im2col_box(lane: Lanes, tensor: TensorShape, address: int, corner: list[int], offsets: list[int]) -> _Box:
@@ -114,7 +124,7 @@ def _im2col_box(lane: Lanes, tensor: TensorShape, address: int, corner: list[int
     if indices.size:
         memory = _global_bytes(lane, address, (int(indices.max()) + 1) * tensor.itemsize)
         data[np.ix_(is_inside, has_channel)] = memory.view(data.dtype)[indices]
-    return _Box(data.shape, (slice(None),), data, tensor.swizzle, 128)
+    return _Box(data.shape, (slice(None),), data, 0, tensor.swizzle, 128)
 
 
 def _size(d: Decoder) -> Callable[[Lanes], int]:
@@ -134,7 +144,8 @@ def _global_side(d: Decoder, which: int, is_tensor: bool, is_im2col: bool = Fals
 
         def run_of_bytes(lane: Lanes) -> _Box:
             spaces.require_aligned(lane, address(lane), 16)
-            return _Box((size(lane),), (slice(None),), _global_bytes(lane, int(address(lane)[0]), size(lane)))
+            start = int(address(lane)[0])
+            return _Box((size(lane),), (slice(None),), _global_bytes(lane, start, size(lane)), start)
 
         return run_of_bytes
     if not isinstance(operand, Address) or len(operand.extras) != 1:
@@ -175,6 +186,7 @@ def _load(d: Decoder, space: str, is_tensor: bool) -> Callable[[Lanes], None]:
 
     def run(lane: Lanes) -> None:
         box = source(lane)
+        box.note(lane, Access.READ)
         data = np.zeros(box.shape, box.inside.dtype)
         data[box.part] = box.inside
         units, addresses = data.reshape(-1).view(UNITS[16]), box.addresses(lane, destination(lane))
@@ -192,18 +204,27 @@ def _load(d: Decoder, space: str, is_tensor: bool) -> Callable[[Lanes], None]:
 
 def _store(d: Decoder, space: str, is_tensor: bool) -> Callable[[Lanes], None]:
     destination, source = _global_side(d, 0, is_tensor), d.address(1, space)
+    reduction = d.take("reduce") and d.need("add", "min", "max", "inc", "dec", "and", "or", "xor")
+    own_type = d.type() if reduction and not is_tensor else ""
+    d.drop("noftz")
 
     def run(lane: Lanes) -> None:
         batch, box, warp = lane.batch, destination(lane), int(lane.warps[0])
         if prod(box.shape):
             units = spaces.read_asynchronously(lane, box.addresses(lane, source(lane)), Actor.BULK_STORE)
-            box.inside[...] = units.view(box.inside.dtype).reshape(box.shape)[box.part]
+            values, inside = units.view(box.inside.dtype).reshape(box.shape)[box.part], box.inside
+            if reduction:
+                type = own_type or box.type
+                values, inside = values.view(DTYPES[type]), inside.view(DTYPES[type])
+                values = operation_of(reduction, type)(inside, values)
+            box.note(lane, Access.UPDATE if reduction else Access.WRITE)
+            inside[...] = values
             batch.state(_BulkStores).latest[warp] = int(batch.clocks.now[Actor.BULK_STORE, warp]), batch.pc
 
     return run
 
 
-def _one_by_one(run: Callable[[Lanes], None]) -> Run:
+def one_by_one(run: Callable[[Lanes], None]) -> Run:
     def run_each(lanes: Lanes) -> None:
         for i in range(lanes.count):
             run(Lanes(lanes.batch, lanes.ids[i : i + 1]))
@@ -220,9 +241,9 @@ def bulk_copy(d: Decoder) -> Run:
     d.drop("1d", "2d", "3d", "4d", "5d", "tile")
     destination, source = d.need("global", *SHARED_SPACES), d.need("global", *SHARED_SPACES)
     if source == "global" and d.need("mbarrier::complete_tx::bytes"):
-        return _one_by_one(_load(d, destination, is_tensor))
+        return one_by_one(_load(d, destination, is_tensor))
     if destination == "global" and d.need("bulk_group"):
-        return _one_by_one(_store(d, source, is_tensor))
+        return one_by_one(_store(d, source, is_tensor))
     raise d.unsupported()
 
 
@@ -238,4 +259,4 @@ def store_async(d: Decoder) -> Run:
         spaces.require_aligned(lane, address(lane), width)
         _deliver(lane, address(lane)[:, None], values(lane).view(UNITS[width])[0], mbarrier(lane))
 
-    return _one_by_one(run)
+    return one_by_one(run)

@@ -1,13 +1,16 @@
 """Instructions that the threads of a warp run together: shuffles, votes and reductions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...traits import WARP
-from ..decoding import Decoder, Read, Run, Table
+from ..decoding import Decoder, Read, Run, Table, Write
 from ..lanes import Diverted, Lanes, warp_bits
 from ..memory import poisoned
+
+Results = tuple[np.ndarray, ...]
 
 _LANE_BITS = np.uint32(1) << np.arange(WARP, dtype=np.uint32)
 _REDUCTIONS = {
@@ -65,82 +68,108 @@ def _members_of(lanes: Lanes, masks: np.ndarray, values: np.ndarray) -> tuple[np
     return _by_lane(lanes, values).reshape(-1, WARP)[lanes.warps], counts
 
 
-def _results(d: Decoder) -> Callable[[Lanes, np.ndarray, np.ndarray], None]:
-    """Writes `d|p`, where the predicate may be left out."""
-    writes = [d.write(item, type) for item, type in zip(d.items(0), ("b32", "pred"), strict=False)]
+class Exchange(NamedTuple):
+    """`compute` takes the lanes, their member masks and their operands, and gives the values of `d|p`."""
 
-    def write_both(lanes: Lanes, *values: np.ndarray) -> None:
-        for write, value in zip(writes, values, strict=False):
-            write(lanes, value)
+    kind: str  # threads meet only at instructions of one kind
+    compute: Callable[..., Results]
+    reads: list[Read]
+    writes: list[Write]
 
-    return write_both
+    def finish(self, lanes: Lanes, results: Any) -> None:
+        for write, values in zip(self.writes, results, strict=False):
+            write(lanes, values)
+
+
+def _exchange(d: Decoder, compute: Callable[..., Results], result: str, *types: str) -> Run:
+    """`types` are those of the operands before the member mask."""
+    d.need("sync")
+    reads = [d.read(1 + len(types), "u32"), *(d.read(i, type) for i, type in enumerate(types, 1))]
+    writes = [d.write(item, type) for item, type in zip(d.items(0), (result, "pred"), strict=False)]
+    each = d.linked.exchanges[d.pc] = Exchange(d.statement.instruction.mnemonic, compute, reads, writes)
+    return together(d, lambda lanes: each.finish(lanes, compute(lanes, *[read(lanes) for read in reads])), reads[0])
+
+
+def meet_across_branches(exchanges: Mapping[int, Exchange], waiting: Mapping[int, Lanes]) -> Diverted:
+    """Runs those of the waiting threads whose members all wait at instructions of one kind, with the same mask."""
+    met = []
+    for kind in {exchanges[pc].kind for pc in waiting if pc in exchanges}:
+        groups = [(pc, lanes) for pc, lanes in waiting.items() if pc in exchanges and exchanges[pc].kind == kind]
+        ids = np.concatenate([lanes.ids for _, lanes in groups])
+        order, batch = np.argsort(ids), groups[0][1].batch
+        columns = (
+            [np.full(lanes.count, pc), *(lanes.spread(read(lanes)) for read in exchanges[pc].reads)]
+            for pc, lanes in groups
+        )
+        pcs, masks, *operands = (np.concatenate(each)[order] for each in zip(*columns, strict=True))
+        everyone = Lanes(batch, ids[order])
+        theirs, counts = _members_of(everyone, masks, masks)
+        ready = masks & warp_bits(batch.alive)[everyone.warps] == warp_bits(counts & (theirs == masks[:, None]))
+        if some := everyone.where(ready):
+            results = exchanges[groups[0][0]].compute(some, masks[ready], *(each[ready] for each in operands))
+            for pc, _ in groups:
+                if lanes := some.where(is_here := pcs[ready] == pc):
+                    exchanges[pc].finish(lanes, [some.spread(values)[is_here] for values in results])
+                    met.append((pc, lanes))
+    return met
 
 
 def _shfl(d: Decoder) -> Run:
-    d.need("sync")
     mode, type = d.need("up", "down", "bfly", "idx"), d.need("b32")
-    write, value, selector, control = _results(d), d.read(1, type), d.read(2, "s32"), d.read(3, "s32")
 
-    def run(lanes: Lanes) -> None:
-        lane, step, segment = lanes.ids & 31, selector(lanes) & 31, control(lanes) >> 8 & 31
-        limit = lane & segment | control(lanes) & 31 & ~segment
+    def compute(lanes: Lanes, _: np.ndarray, value: np.ndarray, selector: np.ndarray, control: np.ndarray) -> Results:
+        lane, step, segment = lanes.ids & 31, selector & 31, control >> 8 & 31
+        limit = lane & segment | control & 31 & ~segment
         if mode == "idx":
             source = lane & segment | step & ~segment
         else:
             source = lane - step if mode == "up" else lane + step if mode == "down" else lane ^ step
         is_valid = source >= limit if mode == "up" else source <= limit
-        write(lanes, _by_lane(lanes, value(lanes))[lanes.ids - lane + np.where(is_valid, source, lane)], is_valid)
+        return _by_lane(lanes, value)[lanes.ids - lane + np.where(is_valid, source, lane)], is_valid
 
-    return together(d, run, d.read(4, "u32"))
+    return _exchange(d, compute, type, type, "s32", "s32")
 
 
 def _vote(d: Decoder) -> Run:
-    d.need("sync")
-    mode, type = d.need("all", "any", "uni", "ballot"), d.need("pred", "b32")
-    write, flag, members = d.write(0, type), d.read(1, "pred"), d.read(2, "u32")
+    mode = d.need("all", "any", "uni", "ballot")
 
-    def run(lanes: Lanes) -> None:
-        voters, ayes = present_bits(lanes) & members(lanes), present_bits(lanes, flag(lanes)) & members(lanes)
-        outcomes = {"ballot": ayes, "any": ayes != 0, "all": ayes == voters, "uni": (ayes == 0) | (ayes == voters)}
-        write(lanes, outcomes[mode])
+    def compute(lanes: Lanes, masks: np.ndarray, flag: np.ndarray) -> Results:
+        voters, ayes = present_bits(lanes) & masks, present_bits(lanes, flag) & masks
+        return ({"ballot": ayes, "any": ayes != 0, "all": ayes == voters, "uni": (ayes == 0) | (ayes == voters)}[mode],)
 
-    return together(d, run, members)
+    return _exchange(d, compute, d.need("pred", "b32"), "pred")
 
 
 def _match(d: Decoder) -> Run:
-    mode, type = d.need("any", "all"), d.need("b32", "b64")
-    write, value, members = _results(d), d.read(1, type), d.read(2, "u32")
+    mode = d.need("any", "all")
 
-    def run(lanes: Lanes) -> None:
-        values, counts = _members_of(lanes, members(lanes), value(lanes))
-        equal = counts & (values == value(lanes)[:, None])
+    def compute(lanes: Lanes, masks: np.ndarray, value: np.ndarray) -> Results:
+        values, counts = _members_of(lanes, masks, value)
+        equal = counts & (values == value[:, None])
         agree, bits = (equal == counts).all(1), warp_bits(equal)
-        write(lanes, bits if mode == "any" else bits * agree, agree)
+        return bits if mode == "any" else bits * agree, agree
 
-    return together(d, run, members)
+    return _exchange(d, compute, "b32", d.need("b32", "b64"))
 
 
 def _redux(d: Decoder) -> Run:
     name, type = d.need(*_REDUCTIONS), d.need("u32", "s32", "b32")
-    write, value, members = d.write(0, type), d.read(1, type), d.read(2, "u32")
 
-    def run(lanes: Lanes) -> None:
-        values, counts = _members_of(lanes, members(lanes), value(lanes))
-        neutral = 0 if name in ("add", "xor") else value(lanes)[:, None]
-        write(lanes, _REDUCTIONS[name].reduce(np.where(counts, values, neutral), axis=1))
+    def compute(lanes: Lanes, masks: np.ndarray, value: np.ndarray) -> Results:
+        values, counts = _members_of(lanes, masks, value)
+        neutral = 0 if name in ("add", "xor") else value[:, None]
+        return (_REDUCTIONS[name].reduce(np.where(counts, values, neutral), axis=1),)
 
-    return together(d, run, members)
+    return _exchange(d, compute, type, type)
 
 
 def _elect(d: Decoder) -> Run:
-    write, members = _results(d), d.read(1, "u32")
-
-    def run(lanes: Lanes) -> None:
-        candidates = present_bits(lanes) & members(lanes)
+    def compute(lanes: Lanes, masks: np.ndarray) -> Results:
+        candidates = present_bits(lanes) & masks
         leader = np.bitwise_count(~candidates & (candidates - 1))
-        write(lanes, leader, leader == lanes.ids & 31)
+        return leader, leader == lanes.ids & 31
 
-    return together(d, run, members)
+    return _exchange(d, compute, "b32")
 
 
 def _activemask(d: Decoder) -> Run:

@@ -50,7 +50,7 @@ class _InFlight:
 
 def guarding_accumulators(d: Decoder, run: Run) -> Run:
     """Makes any other instruction check that it leaves the registers of a running wgmma alone."""
-    if "wgmma" not in d.linked.opcodes or d.opcode == "wgmma":
+    if "wgmma" not in d.linked.features or d.opcode == "wgmma":
         return run
     registers = tuple(d.registers)
     written = {d.register(item) for item in d.items(0) if isinstance(item, Name)} if d.operands else set()
