@@ -12,10 +12,12 @@ import torch
 from . import ops
 from .dtypes import LONG_NAMES
 from .errors import SingeError
+from .hugging_face import register_with_transformers
 from .ops.calling import OPERATIONS
-from .ops.front import Array, Axes, DType, OneOrTwo, Operation, Pair, Updated
+from .ops.front import Array, Axes, DType, OneOrTwo, Operation, Pair, Updated, Zero
 
-__all__ = list(ops.__all__)
+__all__ = ["register_with_transformers"]
+__all__ += ops.__all__
 
 # An operator has a parameter for the tensor, and one for the number.
 _EITHER = {Array | float: "float", Array | int: "int"}
@@ -30,6 +32,7 @@ _SCHEMA_TYPES: dict[Any, str] = {
     Pair: "int[2]",
     Axes: "int[1]?",
     DType: "ScalarType?",
+    Zero: "float",
     int | None: "int?",
     float | None: "float?",
     **{each: each.__name__ for each in (int, float, bool, str)},

@@ -49,6 +49,12 @@ def real(value: Any, type_name: str) -> float:
     raise ArgumentError(f"expected a real number that {type_name} can hold; got {shown(value)}")
 
 
+def zero(value: Any) -> float:
+    if real(value, "f64"):
+        raise ArgumentError(f"expected 0, since no other value is supported; got {shown(value)}")
+    return 0.0
+
+
 def flag(value: Any) -> bool:
     if isinstance(value, int | np.integer | np.bool_) and value in (0, 1):
         return bool(value)
@@ -94,4 +100,5 @@ CONVERTERS: dict[str, Callable[[Any], Any]] = {
     **{name: partial(real, type_name=name) for name in _SMALLEST_OVERFLOW},
     "bool": flag,
     "pair": pair,
+    "zero": zero,
 }

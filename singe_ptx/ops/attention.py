@@ -1,10 +1,12 @@
 """Attention. Arrays are [batch, token, head, size], but for `scaled_dot_product_attention`, which has PyTorch's."""
 
+from itertools import zip_longest
 from typing import Any
 
+from ..errors import ArgumentError
 from .calling import operation
-from .front import Array, DType, OneOrTwo
-from .recipe import empty, rows_of, run
+from .front import Array, DType, OneOrTwo, Zero
+from .recipe import as_rows, empty, rows_of, run
 
 
 def _attend(name: str, q: Any, k: Any, v: Any, *indices: Any, return_lse: bool, **options: Any) -> Any:
@@ -113,7 +115,84 @@ def merge_attention(outputs: Array, lses: Array, return_lse: bool = False, out_d
     return (output, lse) if return_lse else output
 
 
+@operation(query="...q, L, E", key="...k, S, E", value="...v, S, Ev", attn_mask="...")
+def scaled_dot_product_attention(
+    query: Array,
+    key: Array,
+    value: Array,
+    attn_mask: Array | None = None,
+    dropout_p: Zero = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Array:
+    """PyTorch's function, on [..., head, token, size], with no dropout. `is_causal` levels the first query and key."""
+    queries, keys = query.shape[-2], key.shape[-2]
+    shared = _broadcast("value", key.shape[:-2], value.shape[:-2])
+    outer = _broadcast("key", query.shape[:-2], (*shared[:-1], 1) if enable_gqa and shared else shared)
+    scores = (*outer, queries, keys)
+    if attn_mask is not None and _broadcast("attn_mask", scores, attn_mask.shape) != scores:
+        raise ArgumentError(
+            f"attn_mask: expected a shape that broadcasts to {list(scores)}; got {list(attn_mask.shape)}"
+        )
+    output = _like(query, (*outer, queries, value.shape[-1]))
+    if not query.recipe.device:
+        return output
+
+    batches, heads, key_heads = outer[:-1], outer[-1:] or (1,), shared[-1:] or (1,)
+    q, k, v, out = (
+        _by_token(_batched(each, batches, count))
+        for each, count in ((query, heads), (key, key_heads), (value, key_heads), (output, heads))
+    )
+    mask = None if attn_mask is None else _batched_mask(_mask_rows(attn_mask), batches)
+    # The queries that have a key level with them are causal as the kernel means it, and any later ones see all keys.
+    level = min(queries, keys) if is_causal else 0
+    for first, end, seen, causal in (0, level, level, True), (level, queries, keys, False):
+        if first < end or not (queries or causal):
+            part = mask and _cut(_cut(_stretched(mask, (*mask.shape[:2], queries, keys)), 2, first, end), 3, 0, seen)
+            arrays = _cut(q, 1, first, end), _cut(k, 1, 0, seen), _cut(v, 1, 0, seen), _cut(out, 1, first, end)
+            run("attention", *arrays, mask=part, scale=scale, causal=causal)
+    return output
+
+
+def _broadcast(name: str, first: tuple[int, ...], second: tuple[int, ...]) -> tuple[int, ...]:
+    pairs = list(zip_longest(first[::-1], second[::-1], fillvalue=1))[::-1]
+    if any(m != n and 1 not in (m, n) for m, n in pairs):
+        raise ArgumentError(f"{name}: expected axes that broadcast with {list(first)}; got {list(second)}")
+    return tuple(m if n == 1 else n for m, n in pairs)
+
+
+def _like(query: Any, shape: tuple[int, ...]) -> Any:
+    """Where the heads of a token are adjacent in `query`, they are in the result too, as PyTorch has it."""
+    if len(shape) == len(query.shape) == 4 and query.layout.strides[1] < query.layout.strides[2]:
+        _, heads, tokens, size = shape
+        return empty(query, shape, strides=(tokens * heads * size, size, heads * size, 1))
+    return empty(query, shape)
+
+
 def _stretched(view: Any, shape: tuple[int, ...]) -> Any:
     layout = view.layout.with_rank(len(shape))
     strides = (step * (had == wanted) for had, wanted, step in zip(layout.shape, shape, layout.strides, strict=True))
     return view.strided(shape, tuple(strides))
+
+
+def _batched(view: Any, batches: tuple[int, ...], heads: tuple[int, ...]) -> Any:
+    """As [batch, head, token, size]."""
+    view = _stretched(rows_of(view), (*(batches or (1,)), *heads, *view.shape[-2:]))
+    return view if len(view.shape) == 4 else as_rows(view, 3)
+
+
+def _batched_mask(mask: Any, batches: tuple[int, ...]) -> Any:
+    """With four axes, of which those that are broadcast have a length of 1."""
+    layout = mask.layout.with_rank(3 + max(len(batches), 1))
+    shape = tuple(length if stride else min(length, 1) for length, stride in zip(*layout[1:3], strict=True))
+    return _batched(mask.strided(shape, layout.strides), batches, shape[-3:-2])
+
+
+def _by_token(view: Any) -> Any:
+    return view.strided(*((each[0], each[2], each[1], each[3]) for each in (view.shape, view.layout.strides)))
+
+
+def _cut(view: Any, axis: int, first: int, end: int) -> Any:
+    shape, strides = view.shape, view.layout.strides
+    return view.strided((*shape[:axis], end - first, *shape[axis + 1 :]), strides, first * strides[axis])

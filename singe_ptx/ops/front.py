@@ -26,6 +26,7 @@ OneOrTwo: Any = Array | tuple[Array, Array]  # type: ignore[valid-type]
 Pair = int | tuple[int, int]
 Axes = int | tuple[int, ...] | None  # a function sees a tuple, or None
 DType = Annotated[Any, "a dtype of NumPy, ml_dtypes or torch"]  # a function sees its short name
+Zero = Annotated[float, "a parameter of another library's function, whose other values are refused"]
 
 _integer = partial(scalars.integer, low=-(2**63), high=2**63 - 1, type_name="an int")
 
@@ -42,7 +43,7 @@ def _text(value: Any) -> str:
 
 _ARRAYS = (Array, Array | None, Updated, Updated | None, Array | float, Array | int)
 # The numbers that a function only passes on to its kernels. It sees a `Late` for each.
-_LATE: dict[Any, str] = {float: "f32", float | None: "f32", Array | float: "f32", Array | int: "i32"}
+_LATE: dict[Any, str] = {float: "f32", float | None: "f32", Array | float: "f32", Array | int: "i32", Zero: "zero"}
 # A function sees only Python's own scalars, whose arithmetic cannot wrap as NumPy's does.
 _SETTINGS: dict[Any, Callable[[Any], Any]] = {
     int: _integer,

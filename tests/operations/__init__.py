@@ -141,6 +141,8 @@ def check(name, results, to_numpy, arguments=None):
     exact = CALLS[name][1](*widened)
     for got, expected in zip(*(each if isinstance(each, tuple) else (each,) for each in (results, exact)), strict=True):
         got = to_numpy(got)
+        if np.ma.isMaskedArray(expected):  # where the function writes nothing
+            got, expected = got[~np.ma.getmaskarray(expected)], expected.compressed()
         assert_close(got, expected, {"float32": 2e-5, "float16": 4e-3, "bfloat16": 1.6e-2}.get(got.dtype.name, 0))
 
 

@@ -35,4 +35,5 @@ CALLS = {
     "varlen_attention": ((Q[0], K[0], V[0], STARTS, STARTS), varlen),
     "paged_attention": ((Q[0], K, V, TABLE, STARTS, LENGTHS), paged),
     "merge_attention": ((Q, random((2, 3, 4), np.float32), True), lambda *parts: reference.merge(*parts[:2])),
+    "scaled_dot_product_attention": ((Q[:, :, :3].copy(), K, V, MASK[:, :2].copy()), pytorchs),
 }
