@@ -212,7 +212,10 @@ def to_device(array: Any, device: Device | str | None = None, stream: Any = None
 
 def _read_source(array: Any, function: str) -> Operand:
     try:
-        return read_array(np.asarray(array) if isinstance(array, np.generic) else array)
+        source = read_array(np.asarray(array) if isinstance(array, np.generic) else array)
+        if source.layout.packing:
+            raise ArgumentError("expected an array; got a QuantizedWeight: pass its dequantize(dtype)")
+        return source
     except ArgumentError as error:
         raise ArgumentError(f"{function}: array: {error}") from None
 

@@ -15,6 +15,8 @@ from .errors import SingeError
 from .hugging_face import register_with_transformers
 from .ops.calling import OPERATIONS
 from .ops.front import Array, Axes, DType, OneOrTwo, Operation, Pair, Updated, Zero
+from .weights import QuantizedWeight
+from .weights.for_torch import packing_of, weight_in
 
 __all__ = ["register_with_transformers"]
 __all__ += ops.__all__
@@ -37,12 +39,13 @@ _SCHEMA_TYPES: dict[Any, str] = {
     float | None: "float?",
     **{each: each.__name__ for each in (int, float, bool, str)},
 }
+_MAY_BE_QUANTIZED = {"linear": ("weight",), "moe_layer": ("gate_up", "down")}
 _BACKENDS = torch.DispatchKey.CPU, torch.DispatchKey.CUDA
 _library = torch.library.Library("singe_ptx", "DEF")
 
 
-def _schema(name: str, operation: Operation) -> str:
-    parameters, numbers = [], []
+def _schema(name: str, operation: Operation, keywords: tuple[str, ...] = ()) -> str:
+    parameters, numbers = [], list(keywords)
     for letter, each in zip("abcdefghijklmnopqrstuvwxyz", operation.signature.parameters.values(), strict=False):
         default = "" if each.default is each.empty else f"={each.default!r}"
         if each.annotation in _EITHER:
@@ -123,21 +126,66 @@ def _as_in_ops(operator: Any, operation: Operation, either: list[str]) -> Callab
     return call
 
 
+def _define(name: str, schema: str, kernel: Callable[..., Any], traced: Callable[..., Any], updates: bool) -> Any:
+    _library.define(schema, tags=torch.Tag.pt2_compliant_tag)
+    operator = getattr(torch.ops.singe_ptx, name).default
+    for backend in _BACKENDS:
+        _library.impl(name, kernel, backend.name)
+    torch.library.register_fake(f"singe_ptx::{name}", traced, lib=_library)
+    if not updates:  # those that write refuse a tensor that needs a gradient
+        _library.impl(name, _at_autograd(name, operator, kernel), "Autograd", with_keyset=True)
+    return operator
+
+
+def _also_quantized(name: str, operation: Operation, plain: Callable[..., Any]) -> Callable[..., Any]:
+    """A second operator takes the bytes of each QuantizedWeight as a tensor, and its packing by keyword."""
+    function, keys, names, second = (
+        getattr(ops, name),
+        _MAY_BE_QUANTIZED[name],
+        operation.positional,
+        f"{name}_quantized",
+    )
+    places = [(names.index(key), key) for key in keys]
+
+    def restored(restore: Callable[[Any, str], Any], args: tuple[Any, ...], packings: dict[str, str]) -> list[Any]:
+        texts = {place: packings.get(f"{key}_packing") for place, key in places}
+        return [restore(each, text) if (text := texts.get(place)) else each for place, each in enumerate(args)]
+
+    def kernel(*args: Any, **packings: str) -> Any:
+        return function(*restored(weight_in, args, packings))
+
+    def traced(*args: Any, **packings: str) -> Any:
+        def stand_in(tensor: Any, text: str) -> Any:
+            return tensor.new_empty(packing_of(text).shape, dtype=args[0].dtype)
+
+        return _traced(operation, *restored(stand_in, args, packings))
+
+    schema = _schema(second, operation, tuple(f"str {key}_packing=''" for key in keys))
+    operator = _define(second, schema, kernel, traced, False)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        for place, key in places:
+            if type(args[place] if place < len(args) else kwargs.get(key)) is QuantizedWeight:
+                break
+        else:
+            return plain(*args, **kwargs)
+        given = {**dict(zip(names[: len(args)], args, strict=True)), **kwargs}
+        for key in keys:
+            if type(given.get(key)) is QuantizedWeight:
+                given[key], given[f"{key}_packing"] = given[key]._for_torch
+        return operator(**given)
+
+    return functools.wraps(function)(call)
+
+
 def _register(name: str, operation: Operation) -> Any:
     function, traced = getattr(ops, name), functools.partial(_traced, operation)
     either = [each.name for each in operation.signature.parameters.values() if each.annotation in _EITHER]
     is_plain = not either and operation.signature.return_annotation != OneOrTwo
-    _library.define(_schema(name, operation), tags=torch.Tag.pt2_compliant_tag)
-    operator, kernel = (
-        getattr(torch.ops.singe_ptx, name).default,
-        function if is_plain else _adapted(function, operation),
-    )
-    for backend in _BACKENDS:
-        _library.impl(name, kernel, backend.name)
-    torch.library.register_fake(f"singe_ptx::{name}", traced if is_plain else _adapted(traced, operation), lib=_library)
-    if not operation.updated:  # those that write refuse a tensor that needs a gradient
-        _library.impl(name, _at_autograd(name, operator, kernel), "Autograd", with_keyset=True)
-    return operator if is_plain else functools.wraps(function)(_as_in_ops(operator, operation, either))
+    kernels = [each if is_plain else _adapted(each, operation) for each in (function, traced)]
+    operator = _define(name, _schema(name, operation), kernels[0], kernels[1], bool(operation.updated))
+    operator = operator if is_plain else functools.wraps(function)(_as_in_ops(operator, operation, either))
+    return _also_quantized(name, operation, operator) if name in _MAY_BE_QUANTIZED else operator
 
 
 globals().update({name: _register(name, operation) for name, operation in OPERATIONS.items()})

@@ -6,6 +6,7 @@ from itertools import combinations_with_replacement
 from ..devices.traits import Traits
 from . import registry, strided_copy
 from .call import Call
+from .packed import loading
 from .plan import Step, Variant
 from .signature import Kernel
 
@@ -20,10 +21,11 @@ def sample_steps(kernel: Kernel, arch: int) -> Iterator[Step]:
 
 
 def all_steps(arch: int) -> Iterator[Step]:
-    """Those of every kernel, and of the copy behind `DeviceArray`."""
+    """Those of every kernel, of the copy behind `DeviceArray`, and of `weights`."""
     for kernel in registry.kernels().values():
         yield from sample_steps(kernel, arch)
-    yield from strided_copy.sample_steps(Traits.of(arch, SAMPLE_SM_COUNT))
+    for module in strided_copy, loading:
+        yield from module.sample_steps(Traits.of(arch, SAMPLE_SM_COUNT))
 
 
 def distinct(steps: Iterable[Step]) -> list[Step]:

@@ -61,7 +61,7 @@ def moe_layer(
 ) -> Array:
     """residual + the sum over c of weights[..., c] * down[e] @ gated(gate_up[e] @ x), with e = ids[..., c].
 
-    An id outside the experts adds nothing.
+    An id outside the experts adds nothing. Either matrix may be a `QuantizedWeight`.
     """
     out = empty(x, x.shape, out_dtype)
     arrays = as_rows(x), rows_of(gate_up), rows_of(down), as_rows(ids), as_rows(weights), as_rows(out)

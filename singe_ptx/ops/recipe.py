@@ -49,6 +49,8 @@ class View(NamedTuple):
 
     def strided(self, shape: tuple[int, ...], strides: tuple[int, ...], start: int = 0) -> "View":
         """Any view of the same buffer. `start` and the strides count elements."""
+        if self.layout.packing:
+            raise ArgumentError(f"{self.label}: expected an array; got a QuantizedWeight")
         skipped = start * self.layout.itemsize
         layout = Layout(self.dtype, shape, strides, (self.layout.misalignment + skipped) % ALIGNMENT)
         return View(self.recipe, self.name, self.label, layout, self.offset + skipped)

@@ -2,6 +2,7 @@
 
 from ...arguments.layout import Layout
 from ..arithmetic import cdiv
+from ..packed.samples import sample_packings
 from ..signature import Sample, Samples
 from .contracts import GROUP_ARRAYS
 
@@ -124,3 +125,5 @@ def layer_samples() -> Samples:
             sample |= {"gate_up_bias": Layout.compact(dtype, 128, 1536), "down_bias": Layout.compact(dtype, 128, 2048)}
             sample |= {"act": "clamped_swiglu", "residual": sample["output"]}
         yield sample
+        packed = {name: sample_packings(*shapes[name])[4 * (dtype == "f16")] for name in ("gate_up", "down")}
+        yield sample | {name: packing.layout() for name, packing in packed.items()}
