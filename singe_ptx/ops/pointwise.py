@@ -1,45 +1,62 @@
-"""Elementwise operations on f16, bf16 and f32, and the lookup of rows."""
+"""Elementwise operations on f16, bf16 and f32, and the lookup of rows. Any view is read in place."""
 
 import math
 from itertools import zip_longest
+from typing import Any
 
+from ..dtypes import FLOAT
+from ..errors import ArgumentError
+from ..kernels.pointwise.signatures import OF_VIEWS
 from .calling import operation
-from .front import Array
-from .recipe import dense, empty, run, typed
+from .front import Array, DType
+from .recipe import View, as_rows, empty, rows_of, run
 
 
-def _binary(name: str, a: Array, b: Array) -> Array:
-    lengths = [m if n == 1 else n for m, n in zip_longest(a.shape[::-1], b.shape[::-1], fillvalue=1)]
-    run(typed(f"broadcast_{name}_{{}}", a), dense(a), dense(b), out := empty(a, tuple(lengths[::-1])))
+def _binary(name: str, a: Any, b: Any) -> Any:
+    """One of the two may be a number, or a bool mask. The result has the other's dtype."""
+    arrays = [each for each in (a, b) if isinstance(each, View)]
+    if not arrays:
+        raise ArgumentError("a: expected an array, since b is a number; got a number")
+    like, *others = [each for each in arrays if each.dtype != "bool"] or arrays
+    if like.dtype not in FLOAT:
+        raise ArgumentError(f"{like.label}: expected dtype {' or '.join(FLOAT)}; got {like.dtype}")
+    if others and b.dtype != a.dtype:
+        raise ArgumentError(f"b: expected dtype {a.dtype}, that of a, or bool; got {b.dtype}")
+    pairs = zip_longest(arrays[0].shape[::-1], arrays[-1].shape[::-1], fillvalue=1)
+    out = empty(like, tuple([m if n == 1 else n for m, n in pairs][::-1]))
+    run(OF_VIEWS[name], out, a, b)
     return out
 
 
-def _unary(name: str, x: Array, *factor: float) -> Array:
-    run(typed(f"{name}_{{}}", x), dense(x), out := empty(x, x.shape), *factor)
+def _unary(name: str, x: Array, dtype: str | None = None) -> Array:
+    taken = OF_VIEWS[name].arrays[1].dtypes
+    if x.dtype not in taken:
+        raise ArgumentError(f"x: expected dtype {' or '.join(taken)}; got {x.dtype}")
+    run(OF_VIEWS[name], out := empty(x, x.shape, dtype), x)
     return out
 
 
 @operation(a="...a", b="...b")
-def add(a: Array, b: Array) -> Array:
-    """a + b, with NumPy's broadcasting."""
+def add(a: Array | float, b: Array | float) -> Array:
+    """a + b, with NumPy's broadcasting. One of them may be a number, or a bool mask."""
     return _binary("add", a, b)
 
 
 @operation(a="...a", b="...b")
-def sub(a: Array, b: Array) -> Array:
-    """a - b, with NumPy's broadcasting."""
+def sub(a: Array | float, b: Array | float) -> Array:
+    """a - b, with NumPy's broadcasting. One of them may be a number, or a bool mask."""
     return _binary("sub", a, b)
 
 
 @operation(a="...a", b="...b")
-def mul(a: Array, b: Array) -> Array:
-    """a * b, with NumPy's broadcasting."""
+def mul(a: Array | float, b: Array | float) -> Array:
+    """a * b, with NumPy's broadcasting. One of them may be a number, or a bool mask."""
     return _binary("mul", a, b)
 
 
 @operation(a="...a", b="...b")
-def div(a: Array, b: Array) -> Array:
-    """a / b, with NumPy's broadcasting."""
+def div(a: Array | float, b: Array | float) -> Array:
+    """a / b, with NumPy's broadcasting. One of them may be a number, or a bool mask."""
     return _binary("div", a, b)
 
 
@@ -100,13 +117,29 @@ def gelu(x: Array) -> Array:
 @operation(x="...")
 def scale(x: Array, factor: float) -> Array:
     """x * factor, with the factor in f32."""
-    return _unary("scale", x, factor)
+    return _binary("mul", x, factor)
+
+
+@operation(x="...")
+def cast(x: Array, dtype: DType = None) -> Array:
+    """A copy in f16, bf16 or by default f32, rounded to nearest even. x has one of those, or is bool."""
+    if dtype not in (None, *FLOAT):
+        raise ArgumentError(f"dtype: expected {' or '.join(FLOAT)}; got {dtype}")
+    return _unary("copy", x, dtype or "f32")
+
+
+@operation(x="..., N")
+def gated_activation(x: Array, activation: str = "silu", out_dtype: DType = None) -> Array:
+    """activation(the first half of the last axis) * the second half."""
+    out = empty(x, (*x.shape[:-1], x.shape[-1] // 2), out_dtype)
+    run("gated_activation", as_rows(x), as_rows(out), activation)
+    return out
 
 
 @operation(table="rows, C", tokens="...")
 def embed(table: Array, tokens: Array) -> Array:
-    """The rows of a 16-bit table for 32-bit ids of any shape. An id outside the table gives zeros."""
+    """The rows of a table for ids of any shape. An id outside the table gives zeros."""
     count, channels = math.prod(tokens.shape), table.shape[1]
     out = empty(table, (*tokens.shape, channels))
-    run("embed", tokens.reshape(count), dense(table), out.reshape(count, channels))
+    run("embed", rows_of(tokens.reshape(count)), rows_of(table), out.reshape(count, channels))
     return out

@@ -18,6 +18,11 @@ def wide(array):
         return np.asarray(array).astype(np.float64)
 
 
+def gated(x, act="silu"):
+    gate, factor = np.split(wide(x), 2, -1)
+    return activate(act, gate) * factor
+
+
 def apply(name, *operands):
     with np.errstate(all="ignore"):
         return _UFUNCS[name](*map(wide, operands)) if name in _UFUNCS else activate(name, *operands)

@@ -30,6 +30,23 @@ def layer_norm(x, eps, weight, bias):
     return rms_norm(recenter(x), eps, weight, bias)
 
 
+def _added(input, residual):
+    return (
+        input if residual is None else (input.astype(np.float32) + residual.astype(np.float32)).astype(residual.dtype)
+    )
+
+
+def add_rms_norm(input, weight, eps=1e-5, residual=None, weight_offset=0.0):
+    """The output, and the sum in the residual's type."""
+    total = _added(input, residual)
+    return rms_norm(total, eps, wide(weight) + weight_offset), total
+
+
+def add_layer_norm(input, weight, bias=0, eps=1e-5, residual=None):
+    total = _added(input, residual)
+    return layer_norm(total, eps, weight, bias), total
+
+
 def l2_norm(x, eps):
     return wide(x) / np.sqrt((wide(x) ** 2).sum(-1, keepdims=True) + eps)
 

@@ -1,11 +1,11 @@
-"""Contracts of the kernels with a type in their name, whose arrays are dense: elementwise and broadcast."""
+"""Contracts of the elementwise and broadcast kernels: the typed ones, whose arrays are dense, and those of `ops`."""
 
 from itertools import zip_longest
 
 from ...arguments.layout import Layout
 from ..call import Call
 from ..plan import Argument, Late
-from .problem import Map, region_of
+from .problem import Map, moved, region_of
 
 MAX_RANK = 8
 
@@ -26,7 +26,22 @@ def describe_elementwise(operation: str, function: str, call: Call) -> Map:
 
 
 def describe_broadcast(operation: str, call: Call) -> Map:
-    layouts = _dense_layouts(call)
+    return _broadcast(operation, call, _dense_layouts(call))
+
+
+def describe_views(operation: str, function: str, call: Call) -> Map:
+    """The arrays have any strides, and one of two operands may be a number."""
+    layouts = _layouts(call)
+    if len(layouts) == 3:
+        return _broadcast(operation, call, layouts)
+    region = region_of(layouts["out"].shape, **{name: (name, layout) for name, layout in layouts.items()})
+    if operation == "copy":
+        return moved(operation, region)
+    number = next((name for name in "ab" if name in call.kernel.by_name and name not in layouts), "")
+    return Map(operation, (region,), {"alpha": Late(number)} if number else {}, act_out=function, number=number)
+
+
+def _broadcast(operation: str, call: Call, layouts: dict[str, Layout]) -> Map:
     for name in layouts:
         if call.array(name).rank > MAX_RANK:
             call.refuse(name, f"at most {MAX_RANK} axes", f"shape {layouts[name].shape}")
@@ -40,9 +55,13 @@ def describe_broadcast(operation: str, call: Call) -> Map:
     return Map(operation, (region_of(shape, **{name: (name, layout) for name, layout in layouts.items()}),))
 
 
-def _dense_layouts(call: Call) -> dict[str, Layout]:
+def _layouts(call: Call) -> dict[str, Layout]:
     """The parameters are named for their roles."""
-    layouts: dict[str, Layout] = {name: call.given(name) for name in ("out", "a", "b") if call.given(name)}
+    return {name: call.given(name) for name in ("out", "a", "b") if call.given(name)}
+
+
+def _dense_layouts(call: Call) -> dict[str, Layout]:
+    layouts = _layouts(call)
     for name in layouts:
         call.require_compact(name)
     return layouts

@@ -102,6 +102,7 @@ def _step(problem: Map, region: Region, width: int, traits: Traits) -> Step:
         "step": walk.step.packed(),
         "axes": b"".join(axis.packed() for axis in table),
     }
+    types = {role: view.type for role, view in views.items()} | {problem.number: "number"}
     variant = Variant.of(
         FILE,
         traits,
@@ -109,7 +110,7 @@ def _step(problem: Map, region: Region, width: int, traits: Traits) -> Step:
         ACT_A=problem.act_a,
         ACT_B=problem.act_b,
         ACT_OUT=problem.act_out,
-        **{role.upper(): views[role].type if role in views else "" for role in ("out", "a", "b", "c")},
+        **{role.upper(): types.get(role, "") for role in ("out", "a", "b", "c", IDS)},
         REPEATED="".join(role for role in "abc" if width > 1 and role in views and not views[role].strides[-1]),
         WIDTH=width,
         UNROLL=UNROLL[unit_bytes],

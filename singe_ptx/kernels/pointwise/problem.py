@@ -81,6 +81,7 @@ class Map:
     act_a: str = "none"
     act_b: str = "none"
     act_out: str = "none"
+    number: str = ""  # the role, "a" or "b", of the argument "alpha" if that stands for an array
 
 
 def region_of(shape: tuple[int, ...], **arrays: tuple[str, Layout]) -> Region:

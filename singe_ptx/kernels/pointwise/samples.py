@@ -1,7 +1,7 @@
 """Calls that between them give each constant of ptx/pointwise/map.ptx every value that the planner can."""
 
 from ...arguments.layout import Layout
-from ...dtypes import FLOAT, HALF
+from ...dtypes import FLOAT, HALF, INDEX
 from ..activations import ACTIVATIONS
 from ..signature import Samples
 
@@ -59,9 +59,25 @@ def lerp() -> Samples:
         yield {"input": source, "output": full, "factor": repeating, "reversed": reversed}
 
 
+def gated() -> Samples:
+    for dtype, act in ("bf16", "silu"), ("f16", "gelu_tanh"):
+        yield {"input": _of(dtype, (512, 28672)), "output": _of(dtype, (512, 14336)), "act": act}
+
+
+def views(operation: str) -> Samples:
+    """With numbers and masks, which no public kernel takes."""
+    if operation == "sub":
+        yield from ({"out": _of("bf16"), operand: _of("bf16")} for operand in "ab")
+    if operation == "mul":
+        for dtype, shape in ("f16", _SHAPE), ("f32", (1002,)), ("f32", (1001,)):
+            yield {"out": _of(dtype, shape), "a": _of(dtype, shape), "b": _of("bool", shape)}
+    if operation == "copy":
+        yield {"out": _of("f32"), "a": _of("bool")}
+
+
 def embed() -> Samples:
-    for table, output, shape in zip((*HALF, "f16"), FLOAT, (_SHAPE, _ODD_SHAPE, _SHAPE), strict=True):
-        tokens = _of("i32", shape[:2])
+    for table, output, index, shape in zip((*HALF, "f16"), FLOAT, INDEX, (_SHAPE, _ODD_SHAPE, _SHAPE), strict=True):
+        tokens = _of(index, shape[:2])
         yield {"tokens": tokens, "input": _of(table, (65536, shape[2])), "output": _of(output, shape)}
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from ...dtypes import ANY, FLOAT, HALF
+from ...dtypes import ANY, FLOAT, INDEX
 from ..activations import ACTIVATIONS
 from ..call import Call
 from ..signature import REQUIRED, Array, Kernel, Samples, Scalar
@@ -102,9 +102,16 @@ KERNELS = [
         samples.lerp,
     ),
     _kernel(
+        "gated_activation",
+        "output = act(the first half of each row of input) * the second half",
+        (_INPUT, _WRITTEN, Scalar("act", "str", "silu", ACTIVATIONS, keyword_only=True)),
+        tensor.describe_gated,
+        samples.gated,
+    ),
+    _kernel(
         "embed",
         "output[b, t] = input[tokens[b, t]], or zeros where there is no such row",
-        (Array("tokens", ("u32", "i32")), Array("input", HALF), _WRITTEN),
+        (Array("tokens", INDEX), Array("input", FLOAT), _WRITTEN),
         tensor.describe_embed,
         samples.embed,
     ),
@@ -146,3 +153,21 @@ KERNELS = [
         samples.fill,
     ),
 ]
+
+
+def _of_views(name: str) -> Kernel:
+    if name in _BINARY:
+        inputs = [Array(each, (*FLOAT, "bool"), default=None, number="f32") for each in "ab"]
+    else:
+        inputs = [Array("a", (*FLOAT, "bool") if name == "copy" else FLOAT)]
+    return _kernel(
+        f"{name}_of_views",
+        f"out = {_OPERATIONS.get(name, f'{name}(a)')}",
+        (Array("out", FLOAT, "out", ("a", "b")), *inputs),
+        partial(dense.describe_views, *(("none", name) if name in _FUNCTIONS else (name, "none"))),
+        partial(samples.views, name),
+    )
+
+
+# For `ops`, which reads any view in place and takes numbers and masks. These have no public name.
+OF_VIEWS = {name: _of_views(name) for name in (*_BINARY, "neg", "sqrt", *_FUNCTIONS, "copy")}

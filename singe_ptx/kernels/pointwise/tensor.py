@@ -41,6 +41,18 @@ def describe_lerp(call: Call) -> Map:
     return Map("lerp", (region_of(output[1].shape, out=output, a=a, b=b, c=_broadcasting(call, "factor", output)),))
 
 
+def describe_gated(call: Call) -> Map:
+    _, both = _tensor(call, "input")
+    *rows, columns = both.shape
+    if columns % 2:
+        call.refuse("input", "an even number of columns", columns)
+    half = both._replace(shape=(*rows, columns // 2))
+    output = _shaped(call, "output", half.shape, "that of input with half the columns")
+    gate = View.of("input", half, 3)
+    views = {"out": View.of(*output, 3), "a": gate, "b": gate.advanced(columns // 2 * both.itemsize)}
+    return Map("mul", (Region(half.shape, views),), act_a=call.given("act"))
+
+
 def describe_embed(call: Call) -> Map:
     (_, tokens), (_, table) = _tensor(call, "tokens", 2), _tensor(call, "input", 2)
     rows, channels = table.shape
@@ -52,7 +64,7 @@ def describe_embed(call: Call) -> Map:
         "a": View(Pointer("input"), table.dtype, (0, 0, channel_stride), table.misalignment, row_stride),
         IDS: ids._replace(strides=(*ids.strides, 0)),
     }
-    # The kernel reads an id as unsigned, so a negative one is 2**31 or more.
+    # The kernel reads an id as unsigned, so a negative i32 is 2**31 or more.
     row_count = min(rows, 2**31) if tokens.dtype == "i32" else rows
     return moved("lookup", Region(output[1].shape, views), row_count=row_count, row_stride=row_stride)
 

@@ -10,7 +10,7 @@ from ..arithmetic import cdiv, clamp, power_of_two_above, power_of_two_below, ro
 from ..plan import Argument, Plan, Pointer, Step, Variant
 from .problem import Reduction
 
-# These mirror ptx/rows. A round is the loads that a thread has in flight together.
+# A round is the loads that a thread has in flight together.
 _ROUND_VECTORS = 4
 _ROUND_ROWS = {"vectors": 8, "elements": 16}
 _MAX_COLUMN_THREADS = 512
@@ -36,7 +36,9 @@ def plan_reduction(problem: Reduction, traits: Traits) -> Plan:
     plan, source = Plan(), Pointer("a")
     divisor = float(problem.length if problem.is_mean else 1)
     while problem.outer * problem.inner:
-        plan_pass = _along_rows if problem.inner == 1 and problem.length >= 16 else _down_columns
+        plan_pass = (
+            _along_rows if problem.inner == problem.length_stride == 1 and problem.length >= 16 else _down_columns
+        )
         file, constants, pieces, grid, block, arguments, why = plan_pass(problem, traits)
         is_last = pieces == 1
         out = Pointer("out") if is_last else plan.reserve(4 * problem.outer * pieces * problem.inner)
@@ -47,6 +49,7 @@ def plan_reduction(problem: Reduction, traits: Traits) -> Plan:
         if is_last:
             break
         problem, source = replace(problem, length=pieces, input=_PARTIAL_SUMS), out
+        problem = replace(problem, outer_stride=pieces * problem.inner, length_stride=problem.inner)
     return plan
 
 
@@ -68,12 +71,15 @@ def _along_rows(problem: Reduction, traits: Traits) -> _Pass:
         pieces = cdiv(problem.length, length)
         scope, block, why = "block", (threads, 1), f"a block to each of a row's {pieces} piece(s)"
     arguments = {"sums": rows * pieces, "columns": problem.length, "pieces": pieces, "piece_columns": length}
-    return _Pass("rows/sum_rows.ptx", {"SCOPE": scope}, pieces, cdiv(rows * pieces, block[1]), block, arguments, why)
+    arguments["pitch"] = problem.outer_stride
+    constants = {"DEPTH": _ROUND_VECTORS, "SCOPE": scope}
+    return _Pass("rows/sum_rows.ptx", constants, pieces, cdiv(rows * pieces, block[1]), block, arguments, why)
 
 
 def _down_columns(problem: Reduction, traits: Traits) -> _Pass:
     width = 16 // problem.input.itemsize
-    if problem.input.misalignment or problem.out.misalignment or problem.inner % width:
+    counts = problem.inner, problem.outer_stride, problem.length_stride
+    if problem.input.misalignment or problem.out.misalignment or any(count % width for count in counts):
         width = 1
     row_runs, round_rows = problem.inner // width, _ROUND_ROWS["vectors" if width > 1 else "elements"]
     runs, rounds = problem.outer * row_runs, max(cdiv(problem.length, round_rows), 1)
@@ -97,6 +103,8 @@ def _down_columns(problem: Reduction, traits: Traits) -> _Pass:
     along_x = row_runs if row_runs < line_runs and slices > 1 else block_runs
     block = along_x, slices, min(block_runs // along_x, MAX_BLOCK[2])
     sizes = {"row_runs": row_runs, "rows": problem.length, "pieces": pieces, "piece_rows": piece_rows}
+    sizes |= {"outer_pitch": problem.outer_stride // width, "row_pitch": problem.length_stride // width}
     why = f"the axis is not the last, or is very short; {slices} thread(s) share each of its {pieces} piece(s)"
     grid = cdiv(runs * pieces, block[0] * block[2])
-    return _Pass("rows/sum_columns.ptx", {"WIDTH": width}, pieces, grid, block, {"runs": runs * pieces, **sizes}, why)
+    constants = {"WIDTH": width, "DEPTH": round_rows, "THREADS": _MAX_COLUMN_THREADS}
+    return _Pass("rows/sum_columns.ptx", constants, pieces, grid, block, {"runs": runs * pieces, **sizes}, why)

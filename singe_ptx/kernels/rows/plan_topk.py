@@ -2,8 +2,8 @@
 
 from ...devices.traits import WARP, Traits
 from ..arithmetic import cdiv, power_of_two_above
-from ..plan import Argument, Plan, Pointer, Step, Variant
-from .problem import Rows, Selection
+from ..plan import Argument, Plan, Step, Variant
+from .problem import Selection
 
 _KEY_BYTES = 8
 _VALUES = 4, 16, 32  # keys to a thread
@@ -13,7 +13,7 @@ _MAX_THREADS = 256  # to a piece
 
 def plan_topk(problem: Selection, traits: Traits) -> Plan:
     plan, rows, columns, k = Plan(), problem.rows, problem.columns, problem.k
-    source, source_type = _strided("input", problem.input), problem.input.layout.dtype
+    source, source_type = problem.input.arguments("input"), problem.input.layout.dtype
     while rows * k:
         threads, values = _split(columns, k)
         pieces = cdiv(columns, threads * values)
@@ -23,12 +23,13 @@ def plan_topk(problem: Selection, traits: Traits) -> Plan:
         sizes = {"rows": rows, "inner_rows": problem.inner_rows, "columns": columns, "pieces": pieces, "k": k}
         arguments: dict[str, Argument] = {**source, **sizes, "piece_shared_bytes": piece_bytes}
         if pieces == 1:
-            arguments |= _strided("values", problem.values) | _strided("indices", problem.indices)
+            arguments |= problem.values.arguments("values") | problem.indices.arguments("indices")
             arguments["renormalize"] = int(problem.renormalize)
         else:
             arguments["keys"] = plan.reserve(rows * pieces * k * _KEY_BYTES)
         out_type = problem.values.layout.dtype if pieces == 1 else "keys"
-        variant = Variant.of("rows/topk.ptx", traits, T=source_type, OUT=out_type, VALUES=values)
+        index_type = problem.indices.layout.dtype if pieces == 1 else ""
+        variant = Variant.of("rows/topk.ptx", traits, T=source_type, OUT=out_type, INDEX=index_type, VALUES=values)
         why = f"{threads} thread(s) to each of a row's {pieces} piece(s)"
         plan.steps.append(Step(variant, cdiv(rows * pieces, block[1]), block, arguments, why, block[1] * piece_bytes))
         if pieces == 1:
@@ -50,11 +51,3 @@ def _split(columns: int, k: int) -> tuple[int, int]:
     threads = min(threads, power_of_two_above(columns))
     values = next((count for count in _VALUES if count * threads >= columns), _VALUES[-1])
     return max(threads, power_of_two_above(cdiv(columns, values))), values
-
-
-def _strided(role: str, array: Rows) -> dict[str, Argument]:
-    return {
-        role: Pointer(array.name),
-        f"{role}_outer_stride": array.outer_stride,
-        f"{role}_inner_stride": array.inner_stride,
-    }

@@ -2,16 +2,18 @@
 
 from dataclasses import dataclass
 from math import prod
+from typing import NamedTuple
 
-from ...arguments.layout import Layout, merge_axes
+from ...arguments.layout import Layout
 from ..call import Call
+from ..plan import Argument, Late, Pointer
 
 MAX_SIZE = 2**32 - 1  # of the number of rows, and of their length
 MAX_K = 64
+_AFFINE = "weight", "bias"
 
 
-@dataclass(frozen=True)
-class Rows:
+class Rows(NamedTuple):
     """The array parameter `name`, seen as [outer, inner, columns]. Strides count bytes."""
 
     name: str
@@ -24,22 +26,20 @@ class Rows:
         """Whether every row starts on a 16-byte boundary."""
         return not (self.layout.misalignment or self.outer_stride % 16 or self.inner_stride % 16)
 
+    def arguments(self, role: str) -> dict[str, Argument]:
+        strides = {f"{role}_outer_stride": self.outer_stride, f"{role}_inner_stride": self.inner_stride}
+        return {role: Pointer(self.name), **strides}
 
-@dataclass(frozen=True)
-class Normalization:
-    """`input` and `out` have the same strides. `affine` is nothing, the weight, or the weight and the bias."""
+
+class Normalization(NamedTuple):
+    """`arrays` go by their roles in the kernel: "input", "out", and any of "residual", "weight" and "bias"."""
 
     operation: str
     rows: int
     inner_rows: int
     columns: int
-    input: Rows
-    out: Rows
-    affine: tuple[Rows, ...]
-
-    @property
-    def row_bytes(self) -> int:
-        return self.columns * self.input.layout.itemsize
+    arrays: dict[str, Rows]
+    weight_offset: Late | float = 0.0
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Selection:
 
 @dataclass(frozen=True)
 class Reduction:
-    """Over the middle axis of a dense [outer, length, inner]."""
+    """Over the middle axis of [outer, length, inner], into a dense array. The input's strides count elements."""
 
     outer: int
     length: int
@@ -64,6 +64,8 @@ class Reduction:
     is_mean: bool
     input: Layout
     out: Layout
+    outer_stride: int
+    length_stride: int
 
 
 def describe_reduction(is_mean: bool, call: Call) -> Reduction:
@@ -89,7 +91,18 @@ def _reduction(call: Call, is_mean: bool, sizes: tuple[int, ...], is_inferred: b
     out = call.given("out")
     if is_inferred and out.known and out.size != outer * inner:
         call.refuse("out", f"{outer * inner} element(s)", f"shape {out.shape}")
-    return Reduction(outer, length, inner, is_mean, call.dense("a", prod(sizes)), call.dense("out", outer * inner))
+    arrays = call.dense("a", prod(sizes)), call.dense("out", outer * inner)
+    return Reduction(outer, length, inner, is_mean, *arrays, length * inner, inner)
+
+
+def describe_view_reduction(call: Call) -> Reduction:
+    a = call.rows("a", 3)
+    outer, length, inner = a.shape
+    is_one_row = outer == inner == a.strides[1] == 1
+    if max(a.shape) > MAX_SIZE and not is_one_row:
+        call.refuse("a", "fewer than 2**32 elements along the axes, before them and after them", a.shape)
+    out = call.dense("out", outer * inner)
+    return Reduction(outer, length, inner, call.given("is_mean"), a, out, *a.strides[:2])
 
 
 def describe_dense_rows(operation: str, affine: tuple[str, ...], call: Call) -> Normalization:
@@ -108,8 +121,9 @@ def describe_dense_rows(operation: str, affine: tuple[str, ...], call: Call) -> 
         layout = call.dense(name, count * columns)
         return Rows(name, layout, 0, columns * layout.itemsize * (count > 1))
 
-    weights = tuple(dense_rows(name, 1) for name in affine)
-    return Normalization(operation, rows, rows, columns, dense_rows("input", rows), dense_rows("out", rows), weights)
+    arrays = {name: dense_rows(name, rows) for name in ("input", "out")}
+    arrays |= {role: dense_rows(name, 1) for role, name in zip(_AFFINE, affine, strict=False)}
+    return Normalization(operation, rows, rows, columns, arrays)
 
 
 def describe_in_place(operation: str, weight_rank: int, call: Call) -> Normalization:
@@ -121,7 +135,21 @@ def describe_in_place(operation: str, weight_rank: int, call: Call) -> Normaliza
     if names and call.array("b").dtype != call.array("w").dtype:
         call.refuse("b", f"the dtype of w, {call.array('w').dtype}", call.array("b").dtype)
     inner_rows, (x, *affine) = _rows_of(call, shape, "x", *names)
-    return Normalization(operation, prod(shape[:2]), inner_rows, shape[2], x, x, tuple(affine))
+    arrays = {"input": x, "out": x, **dict(zip(_AFFINE, affine, strict=False))}
+    return Normalization(operation, prod(shape[:2]), inner_rows, shape[2], arrays)
+
+
+def describe_views(operation: str, call: Call) -> Normalization:
+    """Each array has its own dtype and strides. All but `input` and `output` may be absent."""
+    shape, roles = _tensor_shape(call, "input"), {"input": "input"}
+    for name, role in ("output", "out"), ("residual", "residual"), ("weight", "weight"), ("bias", "bias"):
+        if call.given(name):
+            _require_shape(call, name, shape[2:] if name in _AFFINE else shape)
+            roles[name] = role
+    inner_rows, arrays = _rows_of(call, shape, *roles)
+    offset = Late("weight_offset") if "weight_offset" in call.kernel.by_name else 0.0
+    by_role = dict(zip(roles.values(), arrays, strict=True))
+    return Normalization(operation, shape[0] * shape[1], inner_rows, shape[2], by_role, offset)
 
 
 def describe_topk(call: Call) -> Selection:
@@ -145,23 +173,31 @@ def _check_inferred(call: Call, sizes: dict[str, int], source: str) -> None:
 
 def _tensor_shape(call: Call, name: str, rank: int = 3) -> tuple[int, ...]:
     shape = call.rows(name, rank).shape
-    if not call.array(name).rank:
+    if not call.given(name).shape:
         call.refuse(name, "at least one axis", "shape ()")
-    if max(prod(shape[:-1]), shape[-1]) > MAX_SIZE:
+    if prod(shape[:-1]) > MAX_SIZE or shape[-1] > MAX_SIZE:
         call.refuse(name, "fewer than 2**32 rows, of fewer than 2**32 elements", f"shape {call.array(name).shape}")
     return shape
 
 
 def _require_shape(call: Call, name: str, shape: tuple[int, ...]) -> None:
-    if _tensor_shape(call, name, len(shape)) != shape:
-        call.refuse(name, f"shape {shape}", f"shape {call.array(name).shape}")
+    layout = call.array(name)
+    call.require_compact_rows(name)
+    if not layout.shape or (1,) * (len(shape) - len(layout.shape)) + layout.shape != shape:
+        call.refuse(name, f"shape {shape}", f"shape {layout.shape}")
 
 
 def _rows_of(call: Call, shape: tuple[int, ...], *names: str) -> tuple[int, list[Rows]]:
     """The length of the inner axis of rows, and the arrays; those without a leading axis repeat along it."""
-    layouts = [call.array(name) for name in names]
-    strides = [(0, 0, *(stride * layout.itemsize for stride in layout.strides))[-3:-1] for layout in layouts]
-    unused = (1,) + (0,) * len(names)
-    axes = merge_axes(shape[:2], *strides) if prod(shape[:2]) > 1 and shape[2] else []
-    outer, inner = [unused, unused, *axes][-2:]
-    return inner[0], list(map(Rows, names, layouts, outer[1:], inner[1:]))
+    (outer, inner, _), arrays = shape, []
+    for name in names:
+        layout = call.given(name)
+        outer_stride, inner_stride, _ = (0, 0, *layout.strides)[-3:]
+        size = layout.itemsize
+        arrays.append(Rows(name, layout, outer_stride * size * (outer > 1), inner_stride * size * (inner > 1)))
+    if outer == 1:
+        return inner, arrays
+    if inner == 1:
+        return outer, [Rows(name, layout, 0, stride) for name, layout, stride, _ in arrays]
+    are_even = all(array.outer_stride == inner * array.inner_stride for array in arrays)
+    return outer * inner if are_even else inner, arrays

@@ -3,7 +3,7 @@
 from itertools import cycle, product
 
 from ...arguments.layout import Layout
-from ...dtypes import FLOAT
+from ...dtypes import FLOAT, INDEX
 from ..signature import Samples
 
 # (rows, columns): a block, a few lanes, one row, odd lengths, clusters, and two passes.
@@ -35,11 +35,30 @@ def in_place_samples(weight_rank: int) -> Samples:
         yield {"x": Layout.compact(dtype, rows, 1, columns), **dict.fromkeys("wb" if weight_rank else "", weight)}
 
 
+def add_norm_samples(has_bias: bool) -> Samples:
+    types = [("bf16", "bf16", "bf16"), ("f16", "f32", "f32"), ("f32", "f16", "f16")]
+    sizes = (
+        (8192, 4096),
+        (65536, 128),
+        (64, 1001),
+        (1, 32768),
+        (4, 50257),
+        (1, 32768),
+        (1, 2**21),
+        (1, 2**21),
+        (1, 2**21),
+    )
+    for (rows, columns), (dtype, kept, weight_type) in zip(sizes, cycle(types)):
+        arrays = dict.fromkeys(("input", "output"), Layout.compact(dtype, rows, columns))
+        affine = dict.fromkeys(("weight", "bias")[: 1 + has_bias], Layout.compact(weight_type, columns))
+        yield arrays | affine | {"residual": Layout.compact(kept, rows, columns)}
+
+
 def topk_samples() -> Samples:
     sizes = (4096, 128, 8), (4096, 8, 2), (1, 131072, 64), (1, 2**22, 64), (1, 131072, 1)
-    for (rows, columns, k), dtype in product(sizes, FLOAT):
+    for (rows, columns, k), (dtype, index) in product(sizes, zip(FLOAT, INDEX, strict=True)):
         yield {
             "input": Layout.compact(dtype, rows, columns),
             "values": Layout.compact(dtype, rows, k),
-            "indices": Layout.compact("i32", rows, k),
+            "indices": Layout.compact(index, rows, k),
         }

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
-from ...dtypes import FLOAT
+from ...dtypes import FLOAT, INDEX
 from ..signature import REQUIRED, Array, Kernel, Scalar
 from . import problem, samples
 from .plan_normalize import plan_normalization
@@ -82,13 +82,33 @@ def _in_place(name: str) -> Kernel:
     )
 
 
+def _add_norm(operation: str, summary: str) -> Kernel:
+    is_centred = operation == "layer_norm"
+    return Kernel(
+        f"add_{operation}",
+        f"h = input + residual, which is stored there; output = {summary}",
+        (
+            Array("input", FLOAT),
+            Array("weight", FLOAT),
+            *[Array("bias", FLOAT, default=None)] * is_centred,
+            Array("output", FLOAT, "out", same_view_as=("input",)),
+            Scalar("eps", "f32", REQUIRED),
+            Array("residual", FLOAT, "inout", default=None, keyword_only=True),
+            *[Scalar("weight_offset", "f32", 0.0, keyword_only=True)] * (not is_centred),
+        ),
+        partial(problem.describe_views, operation),
+        plan_normalization,
+        partial(samples.add_norm_samples, is_centred),
+    )
+
+
 _TOPK = Kernel(
     "topk",
     "values, indices = the k largest elements of each row of input, in descending order, and their columns",
     (
         Array("input", FLOAT),
         Array("values", FLOAT, "out"),
-        Array("indices", ("i32",), "out"),
+        Array("indices", INDEX, "out"),
         Scalar("renormalize", "bool", False),
     ),
     problem.describe_topk,
@@ -100,5 +120,25 @@ KERNELS = [
     *(kernel for dtype in FLOAT for kernel in _reductions(dtype)),
     *(_dense_rows(name, dtype) for name in _DENSE_ROWS for dtype in FLOAT),
     *map(_in_place, _IN_PLACE),
+    _add_norm("rms_norm", "h / sqrt(mean(h^2) + eps) * (weight + weight_offset)"),
+    _add_norm("layer_norm", "(h - mean) / sqrt(variance + eps) * weight + bias"),
     _TOPK,
 ]
+
+# For `ops`, which reads views in place. These have no public name, and their code is that of the typed kernels.
+SOFTMAX_OF_VIEWS = Kernel(
+    "softmax_of_views",
+    "output = the softmax of each row of input",
+    (Array("input", FLOAT), Array("output", FLOAT, "out", same_view_as=("input",))),
+    partial(problem.describe_views, "softmax"),
+    plan_normalization,
+    partial(iter, ()),
+)
+SUM_OF_VIEWS = Kernel(
+    "sum_of_views",
+    "out[outer, inner] = the sum or the mean of a[outer, length, inner] over its middle axis",
+    (Array("a", FLOAT), Array("out", FLOAT, "out"), Scalar("is_mean", "bool", False)),
+    problem.describe_view_reduction,
+    plan_reduction,
+    partial(iter, ()),
+)

@@ -26,12 +26,13 @@ def random_bits(shape, dtype):
 @pytest.mark.parametrize(("channels", "pad", "offset"), LAYOUTS)
 @pytest.mark.parametrize(
     ("ids", "source", "result"),
-    [(np.int32, np.float16, np.float16), (np.uint32, bfloat16, np.float32), (np.int32, np.float16, bfloat16)],
+    [(np.int32, np.float16, np.float16), (np.uint32, bfloat16, np.float32), (np.int64, np.float32, bfloat16)],
 )
 def test_embed_gives_zeros_for_a_row_that_does_not_exist(device, channels, pad, offset, ids, source, result):
     table = laid_out(random((11, channels), source), pad, offset)
     tokens = np.random.default_rng(1).integers(-1, 13, (3, 24))
     tokens[0, :4] = -(2**31), 2**31 - 1, 0, 10
+    tokens[1, :2] += (ids == np.int64) * 2**32
     out = poisoned((3, 24, channels), result)
     run(device, "embed", laid_out(tokens.astype(ids), pad), table, out)
     expected = table[tokens.clip(0, 10)].astype(np.float32).astype(result)
@@ -155,7 +156,7 @@ _BUFFER = zeros(3, 3, 8)
     ("name", "arguments", "message"),
     [
         ("embed", (zeros(2, 3, dtype=np.int32), zeros(9, 8), zeros(3, 2, 8)), r"output: expected shape \(2, 3, 8\)"),
-        ("embed", (zeros(3, dtype=np.int64), zeros(9, 8), zeros(3, 8)), "tokens: expected dtype u32 or i32"),
+        ("embed", (zeros(3, dtype=np.int16), zeros(9, 8), zeros(3, 8)), "tokens: expected dtype i32 or u32 or i64"),
         ("blit", (zeros(8), zeros(2, 8)), r"output: expected shape \(1, 1, 8\)"),
         ("blit", (_BUFFER, _BUFFER), "output: expected an array that shares no element"),
         ("broadcast", (zeros(0, 8), zeros(2, 8)), "input: expected shape"),

@@ -5,7 +5,7 @@ from singe_ptx.kernels.pointwise.signatures import KERNELS
 from tests.harness import assert_same_bits, assert_within, poisoned, random
 from tests.mutation import check_mutations, memory_of
 from tests.reference.activations import activate
-from tests.reference.pointwise import BINARY, apply, rounded, tensor_bound, ulps_off, unary_excess, wide
+from tests.reference.pointwise import BINARY, apply, gated, rounded, tensor_bound, ulps_off, unary_excess, wide
 from tests.reference.precision import DTYPES
 
 EXAMPLES = 20
@@ -70,6 +70,11 @@ TENSOR = {
         lambda factor, input, output: wide(factor).flat[0] * wide(input) + wide(factor).flat[1] * wide(output),
     ),
     "lerp": (lambda: pair(factor=half(4, 2)), "output", lerp),
+    "gated_activation": (
+        lambda: pair(input=half((2, 3, 8))),
+        "output",
+        lambda input, output, **act: gated(input, **act),
+    ),
     "embed": (lambda: pair(tokens=np.int32([[0, 4, 5], [-1, 2, 2]]), input=half((5, 4))), "output", embed),
     "blit": (pair, "output", lambda input, output: wide(input)),
     "broadcast": (lambda: pair(input=half((1, 2, 4))), "output", lambda input, output: tiled(input, output)),

@@ -25,6 +25,7 @@ IN_PLACE = {
     "rms_norm": (rows.rms_norm, ("eps", "w", "b")),
     "l2_norm": (rows.l2_norm, ("eps",)),
 }
+ADD_NORMS = ("add_rms_norm", "add_layer_norm")
 SUMS = ("sum", "mean", "sum_axis", "mean_axis")
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # a negative eps, or an empty mean, gives NaN
@@ -43,7 +44,7 @@ def start_of(before, after, count):
 
 def test_no_kernel_is_left_out():
     typed = [f"{name}_{suffix}" for name in (*TYPED, *SUMS) for suffix in DTYPES]
-    assert sorted([*typed, *IN_PLACE, "topk"]) == sorted(kernel.name for kernel in KERNELS)
+    assert sorted([*typed, *IN_PLACE, *ADD_NORMS, "topk"]) == sorted(kernel.name for kernel in KERNELS)
 
 
 @pytest.mark.parametrize("suffix", DTYPES)
@@ -97,6 +98,24 @@ def test_rows_in_place(emulator, name):
         if before["x"].size:
             exact = reference(np.atleast_1d(before["x"]), *(before[key] for key in keys))
             assert_rows(after["x"], exact.reshape(after["x"].shape))
+
+    check_mutations(emulator, name, valid_arguments, check, EXAMPLES)
+
+
+@pytest.mark.parametrize("name", ADD_NORMS)
+def test_add_norms(emulator, name):
+    def valid_arguments():
+        arrays = {"input": random(SHAPE, np.float16), "residual": random(SHAPE, np.float32, 1)}
+        affine = {"bias": random(6, np.float32, 3)} if "layer" in name else {"weight_offset": 1.0}
+        return (
+            arrays | affine | {"weight": random(6, np.float16, 2), "output": poisoned(SHAPE, np.float32), "eps": 1e-3}
+        )
+
+    def check(before, after):
+        if before.pop("output").size:
+            exact, total = getattr(rows, name)(**before)
+            assert_rows(after["output"], exact.reshape(after["output"].shape))
+            assert "residual" not in after or np.array_equal(after["residual"].ravel(), total.ravel(), equal_nan=True)
 
     check_mutations(emulator, name, valid_arguments, check, EXAMPLES)
 
