@@ -1,0 +1,1 @@
+"""Positions and the cache, routing, and sampling."""
