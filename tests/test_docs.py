@@ -1,19 +1,18 @@
 """The code in the manual runs, and its links lead somewhere."""
 
 import json
+import os
 import re
+import subprocess
+import sys
 
-import jinja2
 import pytest
 
-from singe_ptx.kernels import registry
-from singe_ptx.source import templates
+import singe_ptx as sp
+from singe_ptx.cli import main
 from tests.processes import ROOT
 from tools.bench.report import tables
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
+from tools.pages import blocks, save_ptx
 
 
 def run_page(page):
@@ -24,22 +23,34 @@ def run_page(page):
     return names
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/launching.md", "docs/lint.md"])
+@pytest.mark.parametrize(
+    "page",
+    [
+        "README.md",
+        "docs/launching.md",
+        "docs/lint.md",
+        "docs/kernels/attention.md",
+        "docs/checkpoints.md",
+        "docs/kernels/decoder.md",
+    ],
+)
 def test_a_page_runs(page):
     run_page(page)
 
 
-def test_the_interop_page_runs(torch):
-    run_page("docs/interop.md")
+@pytest.mark.parametrize("page", ["docs/interop.md", "docs/own-kernels.md"])
+def test_a_page_with_torch_runs(torch, page):
+    run_page(page)
 
 
-def test_the_example_kernel_passes_its_own_test(device, monkeypatch):
-    page, environment = "docs/writing-kernels.md", templates._environment()
-    added = jinja2.DictLoader({"example/square.ptx": blocks(page, "ptx")[0]})
-    monkeypatch.setattr(environment, "loader", jinja2.ChoiceLoader([added, environment.loader]))
-    names = run_page(page)
-    monkeypatch.setitem(registry.kernels(), "square", names["KERNELS"][0])
-    names["test_square"](device)
+@pytest.mark.parametrize("page", ["docs/tutorial.md", "docs/writing-kernels.md"])
+def test_a_page_with_templates_runs_outside_the_checkout(page, tmp_path):
+    save_ptx(page, tmp_path)
+    assert main(["lint", "--strict", "--ptxas", "-D", "TILE=32", "-D", "T=f16", str(tmp_path)]) == 0
+    place = {} if sp.get_device().traits.has_wgmma else {"SINGE_PTX_DEVICE": "emulator"}
+    environment = os.environ | {"PYTHONPATH": str(ROOT)} | place
+    script = "\n".join(blocks(page, "python"))
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True)
 
 
 def test_links_lead_to_files():

@@ -40,7 +40,7 @@ class Front(ABC):
     @abstractmethod
     def program(self, arguments: Arguments, device: Device) -> Program: ...
 
-    def variants(self, device: Device, layouts: dict[str, Layout], settings: dict[str, Any]) -> list[Variant]:
+    def variants(self, device: Device, layouts: dict[str, Layout], arguments: Arguments) -> list[Variant]:
         """What a call would have to compile, where that depends on its sizes."""
         return []
 

@@ -65,8 +65,9 @@ class NamedKernel(Front):
         floats = ((name, True) for name in self._kernel.optional_floats if name in arguments.late)
         return _program(self._kernel, device, (*layouts, *arguments.settings.items(), *floats))
 
-    def variants(self, device: Device, layouts: dict[str, Layout], settings: dict[str, Any]) -> list[Variant]:
-        plan = self._kernel.plan(Call(self._kernel, layouts | settings).describe(), device.traits)
+    def variants(self, device: Device, layouts: dict[str, Layout], arguments: Arguments) -> list[Variant]:
+        floats = {name: True for name in self._kernel.optional_floats if name in arguments.late}
+        plan = self._kernel.plan(Call(self._kernel, layouts | arguments.settings | floats).describe(), device.traits)
         return [step.variant for step in plan.steps]
 
 

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from ..arguments.layout import Layout
@@ -84,7 +85,7 @@ def _variants(front: Front, call: BoundCall, following: BoundCall, steps: int) -
     layouts = {name: extended(each.layout, theirs.operands[name].layout) for name, each in ours.operands.items()}
     settings = {name: extended(value, theirs.settings[name]) for name, value in ours.settings.items()}
     with suppress(ArgumentError):  # the real call would be refused too, or its sizes do not grow evenly
-        return front.variants(call.program.device, layouts, settings)
+        return front.variants(call.program.device, layouts, replace(ours, settings=settings))
     return []
 
 

@@ -105,10 +105,8 @@ class Operation(Front):
         numbers = [(name, Late(name)) for name in arguments.late]
         return self._program(device, layouts, (*arguments.settings.items(), *numbers))
 
-    def variants(self, device: Device, layouts: dict[str, Layout], settings: dict[str, Any]) -> list[Variant]:
-        given = self.signature.parameters
-        numbers = {name: Late(name) for name in self._late if name not in layouts and given[name].default is not None}
-        recipe, _ = self._write(device, layouts, settings | numbers)
+    def variants(self, device: Device, layouts: dict[str, Layout], arguments: Arguments) -> list[Variant]:
+        recipe, _ = self._write(device, layouts, arguments.settings | {name: Late(name) for name in arguments.late})
         return [step.variant for part in recipe.parts for step in part.plan.steps]
 
     def _load(self, device: Device, layouts: tuple[tuple[str, Layout], ...], settings: tuple) -> Program:

@@ -94,7 +94,7 @@ class Recipe:
         whole.reserve(max([part.plan.scratch_bytes for part in self.parts], default=0))
         for name, layout in self.made.items():
             if name not in returned:
-                homes[name] = whole.reserve(layout.size * layout.itemsize)
+                homes[name] = whole.reserve(layout.size * layout.itemsize) if layout.size else Pointer("")
         for plan, views, scalars in self.parts:
             starts: dict[str, tuple[str, int]] = {SCRATCH: (SCRATCH, 0)}
             for key, view in views.items():

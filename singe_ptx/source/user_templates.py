@@ -15,7 +15,7 @@ from . import text
 from .templates import PTX_ROOT, Dialect, Unmet
 from .text import Source
 
-MAX_STEPS = 1_000_000  # numbers in ranges, turns of loops and calls of macros
+MAX_STEPS = 200_000  # numbers in ranges, turns of loops and calls of macros
 
 
 class _Counting(CodeGenerator):

@@ -113,7 +113,7 @@ PASSING = {
     "E003": [kernel("// cafe ~")],
     "E004": [kernel("add.u32 %a, /* ; */ %a,\n (1 << 3) + WARP_SZ;")],
     "E101": [kernel("", "// first\n" + HEADER.replace("sm_80", "sm_80, texmode_unified"))],
-    "W003": [kernel("", HEADER + ".visible .func f()\n.visible .func g();\n")],
+    "W003": [kernel("", HEADER + ".visible .func f()\n.visible .func f() { ret; }\n")],
     "E102": [kernel("vadd.u32.u32.u32 %a, %a.b0, %b;")],
     "E103": [kernel("ld.u32.global %a, [%at];")],
     "E104": [kernel("mov.u32 %a, %clusterid.x; wgmma.fence.sync.aligned;", HOPPER)],

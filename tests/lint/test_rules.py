@@ -47,7 +47,10 @@ def test_every_rule_has_examples_and_an_entry_in_the_manual():
     [
         kernel("vote.ballot.b32 %a, %p;"),
         kernel("shfl.idx.b32 %a, %a, 0, 31;"),
-        *(kernel("") + f".entry other{rest} {{ ret; }}" for rest in ("(.param .b8 q[])", "(.param .v2 .u32 q)", "() .noreturn")),
+        *(
+            kernel("") + f".entry other{rest} {{ ret; }}"
+            for rest in ("(.param .b8 q[])", "(.param .v2 .u32 q)", "() .noreturn")
+        ),
     ],
 )
 def test_what_ptxas_refuses_is_an_error(example):

@@ -59,7 +59,8 @@ def _matches(patterns: list[str], family: str, name: str) -> bool:
     from .workloads import FAMILIES
 
     return not patterns or any(
-        pattern == family if pattern in FAMILIES else fnmatch(name, f"*{pattern}*") for pattern in patterns
+        pattern == family if pattern in (*FAMILIES, "host", "models") else fnmatch(name, f"*{pattern}*")
+        for pattern in patterns
     )
 
 
@@ -78,7 +79,7 @@ def main(arguments: list[str] | None = None) -> int:
     parser.add_argument(
         "patterns",
         nargs="*",
-        help="families (such as gemm, or host) or parts of workloads' names, with * as a wildcard",
+        help="families (such as gemm, host or models) or parts of workloads' names, with * as a wildcard",
     )
     parser.add_argument("--sweep", action="store_true", help="also time each family's seeded random shapes")
     parser.add_argument("--json", type=Path, default=Path("bench.json"), help="where to write (default: bench.json)")
@@ -94,6 +95,7 @@ def main(arguments: list[str] | None = None) -> int:
     from singe_ptx.devices.cuda import driver
 
     from .host import host_costs
+    from .models import whole_models
 
     if options.jobs:
         _warm(options.patterns, options.sweep, options.jobs)
@@ -102,10 +104,11 @@ def main(arguments: list[str] | None = None) -> int:
         "driver": f"CUDA {'.'.join(map(str, driver.version()))}",
         "torch": sys.modules["torch"].__version__,
         "host": host_costs() if not options.patterns or "host" in options.patterns else {},
+        "models": list(whole_models()) if not options.patterns or "models" in options.patterns else [],
         "workloads": _rows("WORKLOADS", options.patterns, options.rounds),
         "sweep": _rows("SWEEP", options.patterns, options.rounds) if options.sweep else [],
     }
-    if not (results["host"] or results["workloads"] or results["sweep"]):
+    if not (results["host"] or results["models"] or results["workloads"] or results["sweep"]):
         parser.error("no workload has such a name")
     options.json.write_text(json.dumps(results, indent=1) + "\n")
     print(f"{results['card']}, {results['driver']}, PyTorch {results['torch']}\n\n{tables(results)}")

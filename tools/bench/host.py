@@ -1,6 +1,7 @@
 """What a call costs on the host, beside other ways to launch a kernel."""
 
 import os
+import random
 import statistics
 import subprocess
 import sys
@@ -13,8 +14,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.nn import functional
 
 import singe_ptx as sp
+from singe_ptx import ops, torch_ops
+
+from .workload import randn
+from .workloads.decoder import four_layers
 
 _CALLS = 200  # few enough that the driver's queue never fills, so only the host is timed
 _ROUNDS = 31
@@ -46,7 +52,7 @@ def host_costs() -> dict[str, float]:
     with tempfile.TemporaryDirectory() as bytecode:
         _start_up(bytecode)  # compiles the Python, as an install does
         start_ups = [_start_up(bytecode) for _ in range(3)]
-    return _medians(calls, rounds) | _medians(_START_UP_NAMES, start_ups)
+    return _medians(calls, rounds) | _new_counts() | _eager_layers() | _medians(_START_UP_NAMES, start_ups)
 
 
 def _medians(names: Iterable[str], rounds: list[list[float]]) -> dict[str, float]:
@@ -60,6 +66,42 @@ def _seconds(call: Callable[[], Any]) -> float:
     for _ in range(_CALLS):
         call()
     return (time.perf_counter() - started) / _CALLS
+
+
+def _new_counts() -> dict[str, float]:
+    """Each count of tokens is one that neither side has seen."""
+    x, weight = (randn(rows, 4096, dtype=torch.bfloat16) for rows in (8192, 6144))
+    sp.warm_up(lambda count: ops.linear(x[:count], weight), range(1, len(x) + 1))
+    sides = {"ops.linear": ops.linear, "F.linear": functional.linear}
+    seen: dict[str, list[float]] = {name: [] for name in sides}
+    for count in len(x), *random.Random(0).sample(range(4, len(x)), 400):  # the first makes torch's allocator grow
+        rows = x[:count]
+        for name, linear in sides.items():
+            torch.cuda.synchronize()
+            started = time.perf_counter()
+            linear(rows, weight)
+            seen[name].append(time.perf_counter() - started)
+    return {
+        f"{name} at a new token count, {kind}": pick(times[1:])
+        for kind, pick in (("median", statistics.median), ("the worst of 400", max))
+        for name, times in seen.items()
+    }
+
+
+def _eager_layers() -> dict[str, float]:
+    """Until the GPU is done, so whichever of it and the host is slower."""
+
+    def seconds(call: Callable[[], Any]) -> float:
+        started = time.perf_counter()
+        for _ in range(10):
+            call()
+        torch.cuda.synchronize()
+        return (time.perf_counter() - started) / 10
+
+    case = four_layers("8B", 1, 1, is_eager=True)
+    sides = {"ops": case.ours[0].run, "eager PyTorch": case.peer}
+    rounds = [[seconds(call) for call in sides.values()] for _ in range(9)]
+    return _medians((f"four 8B layers at batch 1 with no graph, {name}" for name in sides), rounds)
 
 
 def _start_up(bytecode: str) -> list[float]:
@@ -84,11 +126,19 @@ def _calls() -> Iterator[tuple[str, Callable[[], Any]]]:
     yield "Launch.run", launch.run
     yield "Launcher.run, add, same arrays", lambda: our_add.run(a, b, total)
     yield "Launcher.run, add, changing arrays", lambda: our_add.run(a, b, next(totals))
-    yield "torch.add", lambda: torch.add(a, b, out=total)
+    yield "torch.add with out=", lambda: torch.add(a, b, out=total)
     yield "Triton, add", lambda: add[(64,)](total, a, b, 65536, BLOCK=1024)
     yield "Launcher.run, matmul, same arrays", lambda: matmul.run(out, a, b)
     yield "Launcher.run, matmul, changing arrays", lambda: matmul.run(next(outs), a, b)
     yield "torch.mm", lambda: torch.mm(a, b, out=total)
+    x, norm = a[:1], b[0]
+    yield "ops.linear", lambda: ops.linear(x, b)
+    yield "torch_ops.linear", lambda: torch_ops.linear(x, b)
+    yield "F.linear", lambda: functional.linear(x, b)
+    yield "ops.rms_norm", lambda: ops.rms_norm(a, norm, 1e-5)
+    yield "F.rms_norm", lambda: functional.rms_norm(a, (256,), norm, 1e-5)
+    yield "ops.add", lambda: ops.add(a, b)
+    yield "a + b", lambda: a + b
 
 
 def _bare_launch(launch: sp.Launch) -> Callable[[], Any]:

@@ -13,8 +13,21 @@ def score_text(row: Row, value: float | None) -> str:
 
 
 def tables(results: dict[str, Any]) -> str:
-    parts = (_workloads(results["workloads"]), _sweep(results["sweep"]), _host(results["host"]))
+    parts = (
+        _models(results.get("models", [])),
+        _workloads(results["workloads"]),
+        _sweep(results["sweep"]),
+        _host(results["host"]),
+    )
     return "\n\n".join(filter(None, ("\n".join(lines) for lines in parts)))
+
+
+def _models(rows: list[Row]) -> Iterator[str]:
+    if rows:
+        yield "| Model | Batch | Tokens a second | Share of the memory's peak | Of a copy |\n|---|--:|--:|--:|--:|"
+    for row in rows:
+        shares = " | ".join(f"{row['bytes_per_second'] / row[limit]:.0%}" for limit in ("peak", "copy"))
+        yield f"| {row['name']} | {row['batch']} | {row['tokens_per_second']:,.0f} | {shares} |"
 
 
 def _workloads(rows: list[Row]) -> Iterator[str]:
@@ -45,4 +58,4 @@ def _host(costs: dict[str, float]) -> Iterator[str]:
     if costs:
         yield "| Host cost | Time |\n|---|--:|"
     for name, seconds in costs.items():
-        yield f"| {name} | {seconds:.2f} s |" if seconds > 1e-3 else f"| {name} | {seconds * 1e6:.1f} us |"
+        yield f"| {name} | {seconds:.2f} s |" if seconds > 0.05 else f"| {name} | {seconds * 1e6:.1f} us |"

@@ -41,6 +41,15 @@ def test_calls_by_register_and_by_parameter():
     assert results(body, functions) == ((5 + 2 * THREADS) * np.where(THREADS < 40, 2, 1)).tolist()
 
 
+def test_vectors_as_arguments_and_a_table_of_functions():
+    functions = """.func (.reg .v2 .b32 out) turn(.reg .v4 .b32 in) { mov.b32 out.x, in.w; mov.b32 out.y, in.x; ret; }
+        .global .u64 table[1] = {turn};"""
+    body = """.reg .v4 .b32 %four; .reg .v2 .b32 %two; mov.v4.b32 %four, {7, 0, 0, %thread}; ld.global.u64 %w0, [table];
+        SHAPE: .callprototype (.reg .v2 .b32 _) _ (.reg .v4 .b32 _);
+        call (%two), %w0, (%four), SHAPE; mad.lo.u32 %r0, %two.x, 10, %two.y;"""
+    assert results(body, functions) == (10 * THREADS + 7).tolist()
+
+
 def test_generic_addresses_reach_every_space():
     variables = ".const .s32 constants[2] = {1, -7}; .global .s32 globals[2][2] = {{1, 2}, {3, 4}};"
     body = """.local .s32 own; .shared .s32 common; st.local.s32 [own], %thread; st.shared.s32 [common], 99; bar.sync 0;
@@ -73,7 +82,7 @@ def test_atomics_give_each_thread_its_own_turn():
 def test_additions_and_subtractions_share_the_carry_flag(emulator):
     body = """
         sub.cc.u32 %r0, 5, 3; addc.u32 %r1, 0, 0;
-        add.cc.u32 %r0, 5, 3; subc.u32 %r2, 9, 0;
+        mov.u32 %r0, 5; add.cc.u32 %r0, %r0, 3; subc.u32 %r2, 9, 0;
         st.global.v2.u32 [%data], {%r1, %r2};
     """
     data = np.zeros(2, np.uint32)
