@@ -60,7 +60,7 @@ def _fits(parameter: Variable, argument: object) -> bool:
         return False
     if isinstance(argument, Pointer):
         return parameter.type == "u64"
-    if parameter.type == "b64":  # the bytes of an "element" scalar, or any other integer
+    if parameter.type in ("b64", "s32"):  # the bytes of an "element" scalar, a number for an index array, or any other
         return isinstance(argument, Late | int)
     return parameter.type.startswith("f") == isinstance(argument, Late | float)
 

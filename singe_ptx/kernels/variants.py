@@ -8,6 +8,7 @@ from . import registry, strided_copy
 from .call import Call
 from .packed import loading
 from .plan import Step, Variant
+from .pointwise.signatures import OF_VIEWS
 from .signature import Kernel
 
 SAMPLE_SM_COUNT = 132
@@ -21,8 +22,8 @@ def sample_steps(kernel: Kernel, arch: int) -> Iterator[Step]:
 
 
 def all_steps(arch: int) -> Iterator[Step]:
-    """Those of every kernel, of the copy behind `DeviceArray`, and of `weights`."""
-    for kernel in registry.kernels().values():
+    """Those of every kernel, of the copy behind `DeviceArray`, of `ops`' own, and of `weights`."""
+    for kernel in (*registry.kernels().values(), *OF_VIEWS.values()):
         yield from sample_steps(kernel, arch)
     for module in strided_copy, loading:
         yield from module.sample_steps(Traits.of(arch, SAMPLE_SM_COUNT))

@@ -75,7 +75,7 @@ CALLS = {
     "silu": ((X,), partial(activate, "silu")),
     "gelu": ((X,), partial(activate, "gelu")),
     "scale": ((X, 0.3), np.multiply),
-    "sum": ((X, -2), lambda x, axis: x.sum(int(axis))),
+    "sum": ((X, -2), lambda x, axis: x.sum(tuple(map(int, np.ravel(axis))))),
     "mean": ((X,), np.mean),
     "softmax": ((X,), lambda x: np.exp(x) / np.exp(x).sum(-1, keepdims=True)),
     "layer_norm": ((X, ROW, ROW), lambda x, w, b: normalized(x - x.mean(-1, keepdims=True)) * w + b),
@@ -107,7 +107,7 @@ CALLS = {
     "causal_conv1d_silu": ((X, TAPS[:4, 0], ROW[:4]), lambda x, w, b: conv.causal_silu(x, w, b, x.shape[2])),
 }
 
-UPDATED = {name: each.updated for name, each in OPERATIONS.items() if each.updated}
+UPDATED = {name: set(each.updated.values()) for name, each in OPERATIONS.items() if each.updated}
 # A family may keep its calls in a module of its own, here.
 for module in pkgutil.iter_modules(__path__):
     CALLS |= importlib.import_module(f"{__name__}.{module.name}").CALLS
@@ -141,6 +141,8 @@ def check(name, results, to_numpy, arguments=None):
     exact = CALLS[name][1](*widened)
     for got, expected in zip(*(each if isinstance(each, tuple) else (each,) for each in (results, exact)), strict=True):
         got = to_numpy(got)
+        if name in UPDATED and got.size == expected.size:  # an array that is changed keeps the caller's spelling
+            got = got.reshape(expected.shape)
         if np.ma.isMaskedArray(expected):  # where the function writes nothing
             got, expected = got[~np.ma.getmaskarray(expected)], expected.compressed()
         assert_close(got, expected, {"float32": 2e-5, "float16": 4e-3, "bfloat16": 1.6e-2}.get(got.dtype.name, 0))

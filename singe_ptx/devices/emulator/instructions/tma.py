@@ -17,7 +17,7 @@ from ..faults import Fault, Unsupported
 from ..lanes import Lanes
 from ..spaces import SHARED_SPACES, UNITS
 from .atomic import operation_of
-from .mbarrier import Mbarriers, offsets_of, shared_address
+from .mbarrier import Mbarriers, each_mbarrier, offsets_of, shared_address
 from .move import drop_cache_hints, gather
 
 
@@ -259,4 +259,13 @@ def store_async(d: Decoder) -> Run:
         spaces.require_aligned(lane, address(lane), width)
         _deliver(lane, address(lane)[:, None], values(lane).view(UNITS[width])[0], mbarrier(lane))
 
-    return one_by_one(run)
+    def release_and_run(lanes: Lanes) -> None:
+        """Its completion is a release, so an answer tells a block that its last message has been read."""
+        warps = lanes.distinct_warps
+        clocks = lanes.batch.clocks.release(warps)
+        for barrier, positions in each_mbarrier(lanes, lanes.spread(mbarrier(lanes)), True):
+            rows = np.searchsorted(warps, np.unique(lanes.warps[positions]))
+            np.maximum(barrier.arrived, clocks[rows].max(0), out=barrier.arrived)
+        one_by_one(run)(lanes)
+
+    return release_and_run
