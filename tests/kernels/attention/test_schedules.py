@@ -107,3 +107,11 @@ def test_tickets_go_by_sections_of_heads(device, monkeypatch):
     named._program.cache_clear()
     assert_planned(device, check(device, dense(1, 260, 260, (5, 5), 16), causal=True), "first_ticket")
     named._program.cache_clear()
+
+
+@pytest.mark.tiers(90)
+@pytest.mark.parametrize("size", [16, 136], ids=["queries in registers", "in shared memory"])
+def test_every_ring_wraps(device, size):
+    """A block gets a dozen tiles, and its second warpgroup has rows in only some."""
+    queries = [9, 70, 1, 6, 66, 2]
+    check(device, packed(queries, queries, (8, 8), size, 16), causal=True)
