@@ -26,7 +26,7 @@ class TensorMap:
             self._box = scalars.lengths(box, "a box")
             if not isinstance(swizzle, Integral) or swizzle not in SWIZZLES:
                 raise ArgumentError(f"swizzle: expected 0, 32, 64 or 128 bytes; got {scalars.shown(swizzle)}")
-            self._swizzle = int(swizzle)
+            self._swizzle: int = int(swizzle)
             self._read()
         except ArgumentError as error:
             raise ArgumentError(f"TensorMap: {error}") from None

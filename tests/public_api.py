@@ -34,7 +34,7 @@ def _parameters(function):
 
 
 def _python():
-    for module in map(importlib.import_module, ("singe_ptx", "singe_ptx.ops", "singe_ptx.lint")):
+    for module in map(importlib.import_module, ("singe_ptx", "singe_ptx.ops", "singe_ptx.lint", "singe_ptx.weights")):
         for name in module.__all__:
             value, path = getattr(module, name), f"{module.__name__}.{name}"
             yield path, _parameters(value) if callable(value) else []

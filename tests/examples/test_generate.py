@@ -20,8 +20,15 @@ from tools.examples.generate.engine import Engine
 TRAINED = "HuggingFaceTB/SmolLM2-135M-Instruct"
 WORDS, STEPS = 96, 12 if HAS_GPU else 3
 SIZES = {
-    "vocab_size": WORDS, "hidden_size": 128, "intermediate_size": 128, "num_hidden_layers": 2, "head_dim": 32,
-    "num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": 128, "eos_token_id": None,
+    "vocab_size": WORDS,
+    "hidden_size": 128,
+    "intermediate_size": 128,
+    "num_hidden_layers": 2,
+    "head_dim": 32,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 128,
+    "eos_token_id": None,
 }
 LLAMA_3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "rope_theta": 100.0}
 FAMILIES = {

@@ -57,8 +57,8 @@ def test_format_1(emulator, tmp_path):
     assert (tmp_path / "a/b/1_snippet.ptx").read_text() == snippets.module("", parameters=parameters)
 
 
-@pytest.mark.tiers(80)
-def test_an_export_holds_all_that_a_launch_needs(device, tmp_path):
+def test_an_export_holds_all_that_a_launch_needs(tmp_path):
+    device = sp.get_device(arch="sm_80")
     expected, call = exported("matmul_bf16_f32", tmp_path, device), json.loads((tmp_path / "launch.json").read_text())
     arrays = {name: sp.to_device(np.fromfile(tmp_path / f"{name}.bin", np.uint8), device) for name in call["arrays"]}
     memory = arrays | {"scratch": sp.empty(call["scratch_bytes"], np.uint8, device)}

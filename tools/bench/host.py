@@ -72,7 +72,7 @@ def _new_counts() -> dict[str, float]:
     """Each count of tokens is one that neither side has seen."""
     x, weight = (randn(rows, 4096, dtype=torch.bfloat16) for rows in (8192, 6144))
     sp.warm_up(lambda count: ops.linear(x[:count], weight), range(1, len(x) + 1))
-    sides = {"ops.linear": ops.linear, "F.linear": functional.linear}
+    sides: dict[str, Any] = {"ops.linear": ops.linear, "F.linear": functional.linear}
     seen: dict[str, list[float]] = {name: [] for name in sides}
     for count in len(x), *random.Random(0).sample(range(4, len(x)), 400):  # the first makes torch's allocator grow
         rows = x[:count]
@@ -133,7 +133,7 @@ def _calls() -> Iterator[tuple[str, Callable[[], Any]]]:
     yield "torch.mm", lambda: torch.mm(a, b, out=total)
     x, norm = a[:1], b[0]
     yield "ops.linear", lambda: ops.linear(x, b)
-    yield "torch_ops.linear", lambda: torch_ops.linear(x, b)
+    yield "torch_ops.linear", lambda: torch_ops.linear(x, b)  # type: ignore[attr-defined]
     yield "F.linear", lambda: functional.linear(x, b)
     yield "ops.rms_norm", lambda: ops.rms_norm(a, norm, 1e-5)
     yield "F.rms_norm", lambda: functional.rms_norm(a, (256,), norm, 1e-5)

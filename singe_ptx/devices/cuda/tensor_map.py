@@ -2,6 +2,7 @@
 
 import ctypes
 from functools import lru_cache
+from itertools import starmap
 from typing import Any
 
 from ..protocol import TensorShape
@@ -23,6 +24,7 @@ _ARRAYS = {
 }
 
 
+@lru_cache(maxsize=1024)
 def _for_bindings(name: str, value: Any) -> Any:
     if name in _ENUMERATIONS:
         return getattr(cu, f"CUtensorMap{_ENUMERATIONS[name]}")(value)
@@ -31,15 +33,10 @@ def _for_bindings(name: str, value: Any) -> Any:
     return list(value) if isinstance(value, tuple) else value
 
 
-@lru_cache(maxsize=1024)
-def _arguments(tensor: TensorShape) -> list[Any]:
-    return [_for_bindings(*each) for each in tensor.driver_arguments().items()]
-
-
 @lru_cache(maxsize=8192)
 def encode(context: Context, tensor: TensorShape, address: int) -> bytes:
     encoder = cu.cuTensorMapEncodeIm2col if tensor.corners else cu.cuTensorMapEncodeTiled
-    dtype, rank, *others = _arguments(tensor)
+    dtype, rank, *others = starmap(_for_bindings, tensor.driver_arguments().items())
     # The documents ask for a map aligned to 64 bytes. The bindings allocate it themselves, to 16, and the driver
     # takes that; the copy that a kernel reads lies in a packet, aligned to 128.
     with context.current():

@@ -84,9 +84,9 @@ class Batch:
         self.grid, self.clusters = grid, clusters
         self.cluster_blocks = prod(grid.cluster)
         self.block_count = len(clusters) * self.cluster_blocks
-        self.block_lanes = grid.block_warps * WARP
+        self.block_lanes: int = grid.block_warps * WARP
         self.count = self.block_count * self.block_lanes
-        self.ids = np.arange(self.count)
+        self.ids: np.ndarray = np.arange(self.count)
         self.alive = self.ids % self.block_lanes < prod(grid.geometry.block)
         self.registers = Registers(self)
         self.pc = 0  # the index of the statement being run

@@ -1,6 +1,7 @@
 """The emulator's own form of a tensor map, under the driver's limits."""
 
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -75,7 +76,8 @@ def encode(tensor: TensorShape, address: int) -> bytes:
 
 @lru_cache(maxsize=256)
 def decode(data: bytes) -> tuple[TensorShape, int]:
-    mark, address, *lists, last, type, swizzle, is_im2col, _ = np.frombuffer(data, RECORD).item()
+    fields: Any = np.frombuffer(data, RECORD).item()
+    mark, address, *lists, last, type, swizzle, is_im2col, _ = fields
     if mark != MARK:
         raise Fault("the operand is not a tensor map that the emulator made")
     if type >= len(_TYPES) or not _TYPES[type] or swizzle >= len(SWIZZLES):

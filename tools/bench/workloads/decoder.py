@@ -37,8 +37,8 @@ def _torch_layer(x: Any, layer: list[Any], k: Any, v: Any, cos_sin: Any, positio
     k.index_copy_(1, positions, turned[:, :, _HEADS:])
     v.index_copy_(1, positions, heads[:, :, -_KEY_HEADS:])
     with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
-        operands = (each.transpose(1, 2) for each in (turned[:, :, :_HEADS], k, v))
-        seen = functional.scaled_dot_product_attention(*operands, is_causal=x.shape[1] > 1, enable_gqa=True)
+        q, k, v = (each.transpose(1, 2) for each in (turned[:, :, :_HEADS], k, v))
+        seen = functional.scaled_dot_product_attention(q, k, v, is_causal=x.shape[1] > 1, enable_gqa=True)
     x = x + functional.linear(seen.transpose(1, 2).flatten(2), out)
     return x + functional.linear(gated_linear(functional.rms_norm(x, norm.shape, mlp_norm, _EPS), gate_up), down)
 

@@ -17,16 +17,17 @@ from ..workload import TOLERANCE, Case, Workload, assert_close, nbytes, poisoned
 def _product(name: str, size: int) -> Case:
     a, b = (randn(size, size, dtype=torch.bfloat16, scale=scale) for scale in (1, size**-0.5))
     out, sms = poisoned(size, size, dtype=a.dtype), torch.cuda.get_device_properties().multi_processor_count
-    maps = {"a": sp.TensorMap(a, (128, 64), 128), "b": sp.TensorMap(b, (256, 64), 128)}
+    boxes = {"a": (a, 128), "b": (b, 256), "out": (out, 16)}
+    maps = {key: sp.TensorMap(array, (rows, 64), 128) for key, (array, rows) in boxes.items()}
     arguments: dict[str, dict[str, Any]] = {
-        "naive": {"a": a, "b": b, "m": size, "grid": (size // 16,) * 2},
-        "tiled": {"a": a, "b": b, "grid": (size // 32,) * 2},
+        "naive": {"a": a, "b": b, "out": out, "m": size, "grid": (size // 16,) * 2},
+        "tiled": {"a": a, "b": b, "out": out, "grid": (size // 32,) * 2},
         "hopper": {**maps, "m": size, "grid": sms, "dependent": True},
     }
     with tempfile.TemporaryDirectory() as folder:
         save_ptx("docs/tutorial.md", Path(folder))
         kernel = sp.Launcher.from_template(Path(folder, f"{name}.ptx"), TILE=32)
-    launch = kernel.bind(out=out, n=size, k=size, **arguments[name])
+    launch = kernel.bind(n=size, k=size, **arguments[name])
     check = partial(assert_close, out, tolerance=TOLERANCE[a.dtype])
     return Case([launch], partial(ops.linear, a, b), check, nbytes(a, b, out))
 
