@@ -12,7 +12,7 @@ from .arrays import MAX_COUNT, byte_strides, shaped
 
 MAX_HEAD_SIZE = 2048  # a block's threads cover a head, with two columns each at worst
 _BUNDLE = 2
-_THREADS = 128
+_THREADS = 64
 _CACHE_ARGUMENTS = "v", "k_cache", "v_cache", "slots"
 
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from ...arguments.layout import ALIGNMENT, Layout
 from ...devices.traits import MAX_BLOCK_THREADS, MAX_CLUSTER_BLOCKS, WARP, Traits
-from ..arithmetic import cdiv, power_of_two_above, power_of_two_below, round_up
+from ..arithmetic import cdiv, round_up
 from ..call import Call
 from ..plan import Argument, Late, Plan, Pointer, Step, Variant, pointers
 from .arrays import byte_strides, shaped
@@ -55,8 +55,9 @@ def plan_sampling(problem: Sampling, traits: Traits) -> Plan:
 
 def _team(rows: int, columns: int, thread_columns: int, traits: Traits) -> tuple[int, int]:
     """The blocks that share a row, as many as find an SM of their own, and the warps of each."""
-    most = min(MAX_CLUSTER_BLOCKS, power_of_two_above(cdiv(columns, _LEAST_BLOCK_COLUMNS))) if traits.tier >= 90 else 1
-    blocks = min(most, power_of_two_below(traits.sm_count // rows))
+    most = min(MAX_CLUSTER_BLOCKS, cdiv(columns, _LEAST_BLOCK_COLUMNS)) if traits.tier >= 90 else 1
+    # A cluster lies within one group of SMs, so those of more than two blocks leave some unused.
+    blocks = min(most, max(3 * traits.sm_count // 4 // rows, 2 if 2 * rows <= traits.sm_count else 1))
     return blocks, min(cdiv(columns, blocks * WARP * thread_columns), MAX_BLOCK_THREADS // WARP)
 
 

@@ -59,15 +59,15 @@ def test_every_mix_of_filters(device, dtype, columns, token_type, k_type):
 
 
 @pytest.mark.tiers(90)
-@pytest.mark.parametrize(("blocks", "columns"), [(1, 20000), (2, 4100), (4, 8200), (8, 16400)])
+@pytest.mark.parametrize(("blocks", "columns"), [(1, 20000), (2, 4100), (3, 8200), (8, 28700)])
 def test_blocks_that_share_a_row(device, blocks, columns):
-    device, logits = with_sms(device, 8 * blocks), random((8, columns), np.float32, blocks, scale=3)
+    device, logits = with_sms(device, 11 * blocks), random((8, columns), np.float32, blocks, scale=3)
     _, plan = check(device, logits, uniforms(8, blocks), **MIXES)
     assert f"{blocks} block(s)" in plan
 
 
 @pytest.mark.parametrize("dtype", [np.float32, bfloat16])
-@pytest.mark.parametrize(("rows", "columns"), [(1, 128256), (8, 151936), (24, 50257), (64, 128256), (200, 262144)])
+@pytest.mark.parametrize(("rows", "columns"), [(1, 128256), (8, 151936), (14, 50257), (32, 32000), (64, 128256), (200, 262144)])
 def test_real_vocabularies(gpu, dtype, rows, columns):
     logits = random((rows, columns), dtype, rows, scale=3)
     for shift in range(0, 8, rows):
