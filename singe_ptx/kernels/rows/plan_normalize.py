@@ -77,7 +77,7 @@ class _Shares:
         """More keep more bytes in flight; fewer finish a small call sooner."""
         problem, columns = self.problem, self.problem.columns
         if self.access == "scalar":
-            return 8 if columns <= 8 * WARP else 16
+            return 8 if columns <= 8 * WARP or len(self.inputs) > 1 else 16
         if self.access == "peeled" and columns <= 8 * _EDGE_LANES:
             return 8
         is_small = problem.rows * columns <= 16 * MAX_BLOCK_THREADS * self.traits.sm_count

@@ -67,7 +67,9 @@ def test_blocks_that_share_a_row(device, blocks, columns):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, bfloat16])
-@pytest.mark.parametrize(("rows", "columns"), [(1, 128256), (8, 151936), (14, 50257), (32, 32000), (64, 128256), (200, 262144)])
+@pytest.mark.parametrize(
+    ("rows", "columns"), [(1, 128256), (8, 151936), (14, 50257), (32, 32000), (64, 128256), (200, 262144)]
+)
 def test_real_vocabularies(gpu, dtype, rows, columns):
     logits = random((rows, columns), dtype, rows, scale=3)
     for shift in range(0, 8, rows):
