@@ -70,7 +70,7 @@ def test_each_shape_of_mma(device, force, tokens, stack, teams):
 @pytest.mark.tiers(90)
 @pytest.mark.parametrize(
     ("tokens", "groups", "splits"),
-    [(16, 1, 8), (16, 4, 1), (32, 2, 2), (64, 2, 4), (96, 2, 1), (128, 2, 4), (192, 2, 1), (256, 2, 2)],
+    [(16, 1, 4), (32, 2, 2), (64, 1, 2), (96, 2, 1), (112, 2, 1), (128, 2, 2), (128, 3, 1), (160, 2, 1), (192, 2, 1)],
 )
 def test_each_tile_of_wgmma(device, force, tokens, groups, splits):
     force(tiling := Tiling(tokens, groups, 2, splits, 1))
@@ -83,6 +83,15 @@ def test_each_tile_of_wgmma(device, force, tokens, groups, splits):
 def test_the_ring_of_wgmma_wraps_between_tiles(device, force):
     force(Tiling(16, 1, 2, 1, 1))
     check(with_sms(device, 1), stored.awq(136, 896), 20)
+
+
+@pytest.mark.tiers(90)
+@pytest.mark.parametrize("tile", [mma.Shape(8, 4, 2, 2), Tiling(16, 1, 2, 1, 2), Tiling(16, 1, 2, 2, 2)], ids=str)
+@pytest.mark.parametrize(("kind", "whole"), [("symmetric", True), ("fp8 by row", False)])
+def test_rows_are_spread_over_every_sm(device, force, tile, kind, whole):
+    force(tile)
+    blocks = 5 * getattr(tile, "splits", 1)
+    assert f"grid ({blocks}," in check(with_sms(device, blocks), KINDS[kind](250, 256), 3, whole=whole)
 
 
 @pytest.mark.tiers(75, 90)

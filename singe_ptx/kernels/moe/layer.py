@@ -87,7 +87,11 @@ def plan_layer(layer: Layer, traits: Traits) -> Plan:
     arrays = layer.input, layer.gate_up, layer.down, layer.epilogue.out
     is_aligned = all(array.has_aligned_rows for array in arrays[:3]) and inner % 8 == 0
     room = SPARE_SCRATCH_BYTES // 4 + is_aligned * sum(map(_nbytes, arrays))
-    copied = sum(packing.width for each in (layer.gate_up, layer.down) if (packing := each.layout.packing))
+    # A QuantizedWeight may take a copy of its input: to sort the rows, or else the columns.
+    first, second = layer.gate_up.layout.packing, layer.down.layout.packing
+    copied = (first.width if first else 0) + (
+        second.width if second and (second.is_sorted or second.is_fp8 or inner % 8) else 0
+    )
     token_bytes = max(1, choices) * (2 * round_up(hidden, 8) + 2 * round_up(inner, 8) + 2 * copied + 32)
     step = cdiv(tokens, cdiv(tokens, max(1, min(room // token_bytes, _MAX_THREADS // cdiv(hidden, 8)))))
     whole = Plan()

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ...devices.traits import Traits
 from ..arithmetic import cdiv, clamp, divisor, round_up
 from ..plan import Step, Variant
-from ..quant.overlap import overlap_arguments
+from ..quant.overlap import last_length
 from ..tiles.epilogue import array_arguments
 from .packing import Packing
 from .problem import Product
@@ -69,7 +69,8 @@ def mma_step(product: Product, traits: Traits, why: str) -> Step:
     has_mma = traits.has_mma(product.input.dtype)
     shape = choose_shape(packing, round_up(tokens, 8 if tokens < 64 else 32), product.busy_experts, has_mma, traits)
     variant = Variant.of("quant/packed_mma.ptx", traits, **product.constants(), TOKENS=shape.tokens, STACK=shape.stack)
-    exports, blocks = variant.exports, product.token_tiles(shape.tokens) * cdiv(packing.rows, shape.rows)
+    exports, row_tiles = variant.exports, product.row_tiles(shape.tokens, shape.rows, 1, traits)
+    blocks = product.token_tiles(shape.tokens) * row_tiles
 
     # A slot for 8 tokens has room only for those that there can be.
     held = 1 if routes and routes.kind != "sorted" else min(8, product.tokens)
@@ -80,13 +81,12 @@ def mma_step(product: Product, traits: Traits, why: str) -> Step:
         stages = min(clamp(fitting, 2, stages), cdiv(packing.panels, shape.teams))
     ring_bytes = max(stages * slot_bytes, round_up(shape.tokens * exports["PITCH"], exports["ALIGNMENT"]))
 
-    arguments = product.arguments(shape.tokens, shape.rows, traits) | array_arguments("input", product.input)
+    arguments = product.arguments(shape.tokens, shape.rows, row_tiles, traits) | array_arguments("input", product.input)
     arguments |= {"stages": stages, "slot_bytes": slot_bytes, "ring_bytes": ring_bytes}
     if routes:
         arguments |= {"sources": routes.sources, "choices": divisor(routes.choices), "targets": routes.targets}
     if routes and traits.has_tma:
         arguments["routes_are_old"] = int(routes.are_old)
     if traits.has_tma:
-        column_bytes = min(blocks, shape.blocks_per_sm * traits.sm_count) * shape.rows * packing.strip_bytes / 1024
-        arguments |= overlap_arguments(column_bytes, traits)
+        arguments["last_length"] = last_length(blocks, shape.rows * packing.strip_bytes / 1024, traits)
     return Step(variant, blocks, (exports["TEAM"], shape.teams), arguments, why, fixed_bytes + shape.teams * ring_bytes)

@@ -4,11 +4,14 @@ from typing import Any, NamedTuple
 
 from ...devices.protocol import TensorShape
 from ...devices.traits import Traits
-from ..arithmetic import cdiv
+from ..arithmetic import cdiv, round_up
 from ..plan import Argument, Pointer, TensorMap
 from ..stored import Stored
 from ..tiles.epilogue import Epilogue
 from .packing import PANEL, Packed
+
+_SPREAD_ROWS, _FINENESS = 16, 256  # as ptx/quant/parts/spread.ptx has them: a pitch counts 256ths of 16 rows
+_MOST_GROWTH = 1.25
 
 
 class Routes(NamedTuple):
@@ -52,10 +55,27 @@ class Product(NamedTuple):
         routes = self.routes.kind if self.routes else "none"
         return self.weight.packing.constants() | {"T": self.input.dtype, "ROUTES": routes} | self.epilogue.constants()
 
-    def arguments(self, tile_tokens: int, tile_rows: int, traits: Traits) -> dict[str, Argument]:
+    def row_tiles(self, tile_tokens: int, tile_rows: int, splits: int, traits: Traits) -> int:
+        """A few more than the rows need, if each SM then has as many blocks.
+
+        Blocks that start early go to the emptiest SMs, so one that a grid leaves idle gets too many of the next.
+        """
+        rows, copies = self.weight.packing.rows, self.token_tiles(tile_tokens) * splits
+        fewest = cdiv(rows, tile_rows)
+        even = round_up(fewest * copies, traits.sm_count) // copies
+        is_near = even <= min(_MOST_GROWTH * fewest, rows // _SPREAD_ROWS, _FINENESS * rows // _SPREAD_ROWS // even)
+        return even if is_near and splits <= 2 and not self.routes else fewest
+
+    def arguments(self, tile_tokens: int, tile_rows: int, row_tiles: int, traits: Traits) -> dict[str, Argument]:
         packing, routes = self.weight.packing, self.routes
         arguments = self.weight.arguments() | self.epilogue.arguments()
-        arguments |= {"reduction": packing.reduction, "row_tiles": cdiv(packing.rows, tile_rows)}
+        arguments |= {
+            "reduction": packing.reduction,
+            "row_tiles": row_tiles,
+            "row_pitch": tile_rows * _FINENESS // _SPREAD_ROWS,
+        }
+        if row_tiles > cdiv(packing.rows, tile_rows):
+            arguments["row_pitch"] = cdiv(_FINENESS * cdiv(packing.rows, _SPREAD_ROWS), row_tiles)
         arguments["token_tiles"] = self.token_tiles(tile_tokens)
         if packing.is_fp8 and traits.has_tma:
             del arguments["matrix"], arguments["matrix_slab_stride"], arguments["matrix_row_stride"]

@@ -8,41 +8,46 @@ from ..arithmetic import cdiv, round_up
 from ..plan import Step, Variant
 from ..quant.tiling import Tiling, Work
 from ..quant.wgmma import ring_step
-from ..tiles.machine import CACHE_BYTES, CYCLES, streaming_nanoseconds
+from ..tiles.machine import streaming_nanoseconds
 from .packing import PANEL
 from .problem import Product
 
-_TILE_TOKENS = (16, 32, 64, 96, 128, 192, 256)
 _CHUNKS = 2
+_TILINGS = [
+    *(Tiling(tokens, groups, 2, splits, 2) for tokens in (16, 32) for groups in (1, 2) for splits in (1, 2, 4)),
+    *(Tiling(64, groups, 2, splits, each) for groups, each in ((1, 2), (1, 1), (2, 1)) for splits in (1, 2)),
+    *(Tiling(tokens, 2, 2, 1, 1) for tokens in (96, 112, 128, 160, 192)),
+    Tiling(128, 2, 2, 2, 1),
+    Tiling(128, 3, 2, 1, 1),
+]
+
+# Nanoseconds, fitted to an H100. First the limits on a stage:
+_ALONE, _ALONE_PER_TOKEN = 170, 0.55  # the latency of one warpgroup
+_DECODING, _PER_TOKEN = 124, 2.28  # for each warpgroup
+_LOAD_LATENCY = 830  # which the ring's other stages share
+_BLEND = 0.4  # of the lesser limit, which the greater one does not hide
+_LATE_START = 730  # where an SM has no room for a block until the previous kernel's has left
+_STORE_PER_TOKEN, _EXCHANGE, _TRADE = 7.2, 97, 1160
 
 
-def tilings(work: Work, is_routed: bool, traits: Traits) -> list[Tiling]:
-    found = []
-    for tokens in _TILE_TOKENS:
-        if tokens >= 2 * max(16, work.tokens) or (is_routed and tokens.bit_count() > 1):
-            continue
-        for groups in (1, 2, 4) if tokens <= 64 else (2,):
-            for splits in (1,) if is_routed or tokens == 96 else (1, 2, 4, 8) if tokens <= 64 else (1, 2, 4):
-                tiling = Tiling(tokens, groups, 2, splits, 2 if tokens * groups <= 64 and groups <= 2 else 1)
-                if tiling.suits(work, traits):
-                    found.append(tiling)
-    return found
-
-
-def nanoseconds(work: Work, tiling: Tiling, traits: Traits) -> float:
+def _nanoseconds(work: Work, tiling: Tiling, traits: Traits) -> float:
     turns = cdiv(tiling.tiles(work) * tiling.splits, traits.sm_count)
-    step = max(tiling.tokens / 2 * 1.1, 20 + 10 * (min(turns, tiling.blocks_per_sm) * tiling.groups == 1)) / CYCLES
-    stage = max(8 * step * tiling.groups, tiling.stage_bytes(work) / (0.7 * CACHE_BYTES))
+    depth = traits.shared_bytes_each(tiling.blocks_per_sm) * 0.85 // tiling.stage_bytes(work)
+    latency = max(_ALONE + _ALONE_PER_TOKEN * tiling.tokens, _LOAD_LATENCY / max(1, depth - 1))
+    stage = max(latency / min(turns, tiling.blocks_per_sm), tiling.groups * max(_DECODING, _PER_TOKEN * tiling.tokens))
     on_sm = turns * tiling.split_length(work) // PANEL * stage
     from_memory = streaming_nanoseconds(work.batches * work.rows * work.reduction * work.bits / 8, traits)
-    ending = turns * 9 * tiling.own_tokens * (1 + tiling.groups) + 300 * log2(tiling.splits) * tiling.groups
-    ending += (600 * tiling.splits + 6 * tiling.tokens) * tiling.trades_in_ring
-    return 1000 * (tiling.blocks_per_sm == 1) + max(on_sm, from_memory) + 0.2 * min(on_sm, from_memory) + ending
+    ending = tiling.groups * (turns * _STORE_PER_TOKEN * tiling.own_tokens + _EXCHANGE * log2(tiling.splits))
+    ending += _TRADE * tiling.trades_in_ring + _LATE_START * (turns >= tiling.blocks_per_sm)
+    return max(on_sm, from_memory) + _BLEND * min(on_sm, from_memory) + ending
 
 
 @lru_cache(maxsize=4096)
 def choose_tiling(work: Work, is_routed: bool, traits: Traits) -> Tiling:
-    return min(tilings(work, is_routed, traits), key=lambda tiling: nanoseconds(work, tiling, traits))
+    offered = (each for each in _TILINGS if each.tokens < 2 * work.tokens and each.suits(work, traits))
+    if is_routed:  # whose tiles are numbered by shifts
+        offered = (each for each in offered if each.splits == 1 and each.tokens.bit_count() == 1)
+    return min(offered, key=lambda tiling: _nanoseconds(work, tiling, traits))
 
 
 def wgmma_step(product: Product, traits: Traits, why: str) -> Step:
@@ -50,16 +55,19 @@ def wgmma_step(product: Product, traits: Traits, why: str) -> Step:
     if routes:
         tokens += int(tokens**0.5)  # they are spread at random
     bits = packing.strip_bytes / PANEL
-    work = Work(product.busy_experts, round_up(tokens, 16), packing.rows, packing.reduction, bits)
+    work = Work(
+        product.busy_experts, round_up(tokens, 16 if tokens <= 256 else 64), packing.rows, packing.reduction, bits
+    )
     tiling = choose_tiling(work, bool(routes), traits)
     constants = product.constants() | tiling.constants() | {"CHUNKS": _CHUNKS, "BLOCKS_PER_SM": tiling.blocks_per_sm}
     token_tiles = product.token_tiles(tiling.tokens)
-    arguments = product.arguments(tiling.tokens, tiling.rows, traits) | {"last_tile_row": packing.rows}
+    row_tiles = product.row_tiles(tiling.tokens, tiling.rows, tiling.splits, traits)
+    if tiling.blocks_per_sm == 1:
+        row_tiles = cdiv(packing.rows, tiling.rows)
+    arguments = product.arguments(tiling.tokens, tiling.rows, row_tiles, traits)
     arguments["tile_tokens"] = min(tiling.tokens, product.tokens) if routes else cdiv(product.tokens, token_tiles)
-    arguments["tiles"] = token_tiles * cdiv(packing.rows, tiling.rows)
-    if not routes:
-        arguments["matrix_batch_step"] = 0
-    elif not product.epilogue.gated:
+    arguments["tiles"] = token_tiles * row_tiles
+    if routes and not product.epilogue.gated:
         arguments["targets"] = routes.targets
     variant = Variant.of("quant/packed_wgmma.ptx", traits, **constants)
     return ring_step(Step(variant, 0, 0, arguments, why), product.input, work, tiling, traits)

@@ -63,7 +63,6 @@ def fma_step(linear: Linear, traits: Traits, why: str) -> Step:
     # Wide loads keep memory busy by themselves, and need only a start. Narrow ones would wait for it at every step.
     room = _AHEAD_BYTES * 8 // (min(resident, row_blocks * copies) * max(1, linear.reduction) * BITS[format])
     arguments["ahead"] = min(block_rows, room, down * rows if is_wide and not is_small else block_rows)
-    if variant.exports["STARTS_LATE"]:
-        arguments["last_rows"] = block_rows
+    arguments["warmed"] = rows
     shared_bytes = variant.exports["PARTIALS"] + 4 * across * block_rows * tokens
     return Step(variant, row_blocks * copies, (32, across, down), arguments, why, shared_bytes, spreads=True)

@@ -1,17 +1,17 @@
-"""How far a product's stream of weights reaches into its neighbours' time, so that memory never idles between them."""
+"""When a product that streams its weights lets the next kernel start."""
 
 from ...devices.traits import Traits
-from ..plan import Argument
 from ..tiles.machine import MEMORY_BYTES
 
-_AHEAD_NANOSECONDS = 4000  # of memory's time are requested before the previous kernel has ended
-_LAST_NANOSECONDS = 3000  # are left when the next may start
+_LAST_NANOSECONDS = 3000  # of memory's time, which a launch and its first loads take
+AT_ONCE = 2**30
 
 
-def overlap_arguments(column_bytes: float, traits: Traits) -> dict[str, Argument]:
-    """For blocks that between them read `column_bytes` for each column of the reduction."""
-    columns_per_nanosecond = MEMORY_BYTES * traits.sm_count / column_bytes
-    return {
-        "ahead": int(_AHEAD_NANOSECONDS * columns_per_nanosecond),
-        "last_length": int(_LAST_NANOSECONDS * columns_per_nanosecond),
-    }
+def last_length(blocks: int, column_bytes: float, traits: Traits) -> int:
+    """How much of the reduction is left by then. A block reads `column_bytes` for each column of it.
+
+    The next kernel's first loads should fall into the gap between the two. Any earlier, they only delay this one's.
+    """
+    if blocks > traits.sm_count:  # it has to wait for room anyway
+        return AT_ONCE
+    return min(AT_ONCE, int(_LAST_NANOSECONDS * MEMORY_BYTES * traits.sm_count / (blocks * column_bytes)))

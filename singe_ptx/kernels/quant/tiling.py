@@ -17,6 +17,7 @@ _SPLITS = (1, 2, 4, 8)
 _STEP_PER_TOKEN = 64 * 16 / PRODUCTS_PER_CYCLE / CYCLES
 _DECODED_STEP = {16: 26, 32: 38}  # by the width of decoding; shared memory is the limit
 _DECODED_STEP_PER_TOKEN = 0.17
+_CACHE_BOOST, _MEMORY_BOOST = 4 / 3, 1.5  # over their rates, since the estimate adds a part of the lesser limit
 _STEP_ALONE = 8  # more, where no other warpgroup fills the gaps
 _STORE_PER_TOKEN = 9  # once, and again for each warpgroup
 _EXCHANGE = 400  # for each doubling of a cluster, and each warpgroup
@@ -112,10 +113,10 @@ def nanoseconds(work: Work, tiling: Tiling, traits: Traits) -> float:
         step = max(step, _DECODED_STEP[work.decoding] + _DECODED_STEP_PER_TOKEN * tiling.tokens)
     if min(turns, tiling.blocks_per_sm) * tiling.groups == 1:
         step += _STEP_ALONE
-    stage = max(step * 4 * tiling.boxes * tiling.groups, tiling.stage_bytes(work) / CACHE_BYTES)
+    stage = max(step * 4 * tiling.boxes * tiling.groups, tiling.stage_bytes(work) / (_CACHE_BOOST * CACHE_BYTES))
     on_sm = turns * tiling.split_length(work) // (64 * tiling.boxes) * stage
     matrices = 1 if work.shares_weights else work.batches
-    from_memory = streaming_nanoseconds(matrices * work.rows * work.reduction * work.bits / 8, traits)
+    from_memory = streaming_nanoseconds(matrices * work.rows * work.reduction * work.bits / 8, traits) / _MEMORY_BOOST
     ending: float = turns * _STORE_PER_TOKEN * tiling.own_tokens * (1 + tiling.groups)
     ending += _EXCHANGE * log2(tiling.splits) * tiling.groups
     ending += (_TRADE_PER_BLOCK * tiling.splits + _TRADE_PER_TOKEN * tiling.tokens) * tiling.trades_in_ring

@@ -9,7 +9,7 @@ from ..stored import Stored
 from ..tiles.tma import interleaved_map, tensor_map
 from .arguments import product_arguments, product_constants
 from .formats import BITS
-from .overlap import overlap_arguments
+from .overlap import AT_ONCE, last_length
 from .problem import Linear
 from .tiling import Tiling, Work, choose_tiling
 
@@ -44,6 +44,8 @@ def wgmma_step(linear: Linear, traits: Traits, why: str) -> Step:
         "last_tile_row": linear.rows if linear.epilogue.residual else round_up(max(0, linear.rows - tiling.rows), 4),
         "tiles": tiling.tiles(work),
     }
+    if not decoding:
+        arguments |= {"ahead": 0, "ahead_step": 128, "last_length": AT_ONCE}
     return ring_step(Step(variant, 0, 0, arguments, why), linear.input, work, tiling, traits)
 
 
@@ -57,6 +59,7 @@ def ring_step(step: Step, source: Stored, work: Work, tiling: Tiling, traits: Tr
     stages = min(exports["MAX_STAGES"], max(2, fitting), split_length // (64 * tiling.boxes) * cdiv(tiles, clusters))
     arguments |= {"input_map": tensor_map(source, (64, arguments["tile_tokens"]))}
     arguments |= {"split_length": split_length, "stages": stages}
-    arguments |= overlap_arguments(clusters * tiling.splits * tiling.rows * work.bits / 8, traits)
+    if exports["IS_CONSTANT"]:
+        arguments["last_length"] = last_length(clusters * tiling.splits, tiling.rows * work.bits / 8, traits)
     shared_bytes = exports["AT"].bytes + max(stages * exports["STAGE"], exports["TRADED_BYTES"])
     return Step(step.variant, clusters * tiling.splits, exports["THREADS"], arguments, step.why, shared_bytes)

@@ -31,11 +31,13 @@ def _tinygemm(x: Any, codes: Any, scales: Any) -> Callable[[], Any]:
 
 def _humming(x: Any, codes: Any, scales: Any) -> Callable[[], Any]:
     from humming.layer import HummingLayer
+    from humming.tune import get_heuristics_config
 
     layer = HummingLayer(len(codes), x.shape[1], {"dtype": "int4", "group_size": 128}, torch_dtype=x.dtype).cuda()
     layer.load_from_tensors({"weight": codes.view(torch.int32), "weight_scale": scales})
     layer.transform()
-    return partial(layer, x)
+    # Its own choice for this count. Left to itself, it would first compile those for every count.
+    return partial(layer, x, tuning_config=get_heuristics_config(layer.humming_config, len(x)))
 
 
 def _four_bit(k: int, n: int, tokens: int) -> Case:
