@@ -10,56 +10,66 @@ from .problem import Attention
 from .schedule import ALL, Tiles, add_dealt, add_streamed, key_bytes, variant_of
 
 ROWS = 16
-_BLOCK_BYTES = 2**18  # that a block reads in about the time that it takes to cut and join tiles
+_BLOCK_ELEMENTS = 2**18  # of keys and values: with more to a block, a long sequence among short ones holds up the GPU
+_FILLING_BYTES = 2**14  # so many bytes of each key, over the blocks of one sequence, keep the memory busy
+_STREAM_BYTES = 2**17  # in the rings of a block that has its SM to itself
 
 
 class Tiling(NamedTuple):
     warps: int
     stages: int
-    blocks: int  # to an SM
-    prefetch: int = 128
+    blocks: int = 1
+    hint: int = 0
 
 
-def tiling_of(problem: Attention, traits: Traits, schedule: str) -> Tiling:
+def _tiling(problem: Attention, traits: Traits, most_warps: int, ring_bytes: int) -> Tiling:
+    """`ring_bytes` is what each warp would like to have."""
     itemsize = ITEMSIZE[problem.cache_dtype]
     stage = 2048 * (cdiv(problem.k.shape[3] * itemsize, 128) + cdiv(problem.v.shape[3] * itemsize, 128))
-    stages = 3 if stage <= 8192 and traits.shared_bytes > 2**17 else 2
-    warp_bytes = max(stages * stage, 64 * problem.v.shape[3] + 2048)
-    warps = 4 if 4 * warp_bytes <= traits.shared_bytes else 2
-    return Tiling(warps, stages, clamp(traits.sm_shared_bytes // (warps * warp_bytes + 1024), 1, 2))
+    stages, parts = clamp(ring_bytes // stage, 2, 4), 64 * problem.v.shape[3] + 2048
+    room = traits.shared_bytes - parts * (traits.arch >= 90)
+    return Tiling(min(most_warps, power_of_two_below(room // max(stages * stage, parts))), stages)
+
+
+def dealt_tiling(problem: Attention, blocks: int, traits: Traits) -> Tiling:
+    """A block that has an SM to itself asks for as many keys as it can at once."""
+    return _tiling(problem, traits, 8, 0) if 4 * blocks <= 3 * traits.sm_count else _tiling(problem, traits, 4, 12288)
+
+
+def streamed_tiling(problem: Attention, traits: Traits) -> Tiling:
+    return _tiling(problem, traits, 8, _STREAM_BYTES // 8)
 
 
 def _variant(problem: Attention, tiling: Tiling, schedule: str, traits: Traits) -> Variant:
-    constants = {"WARPS": tiling.warps, "STAGES": tiling.stages, "PREFETCH": tiling.prefetch}
-    return variant_of(
-        "attention/decode_mma.ptx", problem, traits, CACHE=problem.cache_dtype, SCHEDULE=schedule, **constants
-    )
+    constants = {"CACHE": problem.cache_dtype, "SCHEDULE": schedule, "WARPS": tiling.warps, "STAGES": tiling.stages}
+    return variant_of("attention/decode_mma.ptx", problem, traits, 32, HINT=tiling.hint, **constants)
 
 
 def cluster_of(problem: Attention, tiles: Tiles, traits: Traits) -> int:
-    """The blocks that share each tile, or 0 if the keys are better streamed."""
+    """The blocks that share each tile, or 0 if the keys are better streamed, which takes a second launch."""
     most = MAX_CLUSTER_BLOCKS if traits.arch >= 90 else 1
-    tile_bytes = problem.reach * key_bytes(problem)
-    filling = min(
-        power_of_two_below(2 * traits.sm_count // tiles.most), power_of_two_below(problem.reach // tiles.unit)
-    )
-    needed = power_of_two_above(cdiv(tile_bytes, _BLOCK_BYTES))
-    return min(max(filling, needed), most) if needed <= most else 0
+    filling = min(power_of_two_below(2 * traits.sm_count // tiles.most), most)
+    needed = power_of_two_above(cdiv(problem.reach * (problem.k.shape[3] + problem.v.shape[3]), _BLOCK_ELEMENTS))
+    if filling == most > 1 and most * tiles.bundles * key_bytes(problem) >= _FILLING_BYTES:
+        needed = min(needed, most)
+    if needed > max(filling, min(2, most)) or (most == 1 and problem.reach > 512 and 2 * tiles.most < traits.sm_count):
+        return 0
+    return max(needed, min(filling, power_of_two_below(problem.reach // tiles.unit)))
 
 
 def add_decoding(plan: Plan, problem: Attention, traits: Traits) -> None:
-    tiling = tiling_of(problem, traits, "dealt")
-    tiles = Tiles.of(problem, ROWS, 16 * tiling.warps)
+    tiles = Tiles.of(problem, ROWS, 64)
     cluster = cluster_of(problem, tiles, traits)
     if cluster or not add_streamed_decoding(plan, problem, traits):
-        add_dealt(plan, problem, _variant(problem, tiling, "dealt", traits), tiles)
+        blocks = tiles.most * max(cluster, 1)
+        add_dealt(plan, problem, _variant(problem, dealt_tiling(problem, blocks, traits), "dealt", traits), tiles)
         if cluster > 1:
-            plan.steps[-1] = plan.steps[-1]._replace(grid=tiles.most * cluster, cluster=cluster)
+            plan.steps[-1] = plan.steps[-1]._replace(grid=blocks, cluster=cluster)
 
 
 def add_streamed_decoding(plan: Plan, problem: Attention, traits: Traits, few: int = ALL) -> bool:
     """For the sequences with up to `few` queries. False, with nothing added, if they cannot be streamed."""
-    tiling = tiling_of(problem, traits, "streamed")
+    tiling = streamed_tiling(problem, traits)
     tiles, blocks = Tiles.of(problem, ROWS, 16 * tiling.warps), tiling.blocks * traits.sm_count
     if can_stream := tiles.can_stream(problem, blocks):
         add_streamed(plan, problem, _variant(problem, tiling, "streamed", traits), tiles, blocks, traits, few)

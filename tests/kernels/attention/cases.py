@@ -3,7 +3,7 @@
 import numpy as np
 from ml_dtypes import bfloat16
 
-from tests.harness import assert_close, assert_within, poisoned, random, run
+from tests.harness import assert_within, poisoned, random, run
 from tests.reference import attention as reference
 
 TOLERANCE = {"float16": 4e-3, "bfloat16": 2.4e-2, "float32": 1e-4}
@@ -92,10 +92,14 @@ def with_results(call):
 
 
 def assert_right(call, output, lse):
-    """Rows outside every sequence must still be NaN."""
+    """Rows outside every sequence must still be NaN.
+
+    The root mean square is each token's own: one that sees few keys has larger results, and errors, than the others.
+    """
     inputs = {key: value for key, value in call.items() if key not in ("output", "lse")}
     exact, exact_lse = REFERENCES[name_of(call)](**inputs)
-    assert_close(output, exact, TOLERANCE[output.dtype.name])
+    rms = np.sqrt(np.mean(exact**2, (-2, -1), keepdims=True))
+    assert_within(output, exact, TOLERANCE[output.dtype.name] * (np.abs(exact) + rms))
     if lse is not None:
         assert_within(lse, exact_lse, 2e-3 + 1e-5 * np.abs(exact_lse))
 
