@@ -33,6 +33,11 @@ def valid_tokens(cursors, slots):
             yield token, batch, token == first, token == first + length - 1
 
 
+def layer_norm(x, weight, bias, eps):
+    x, weight, bias = doubles(x, weight, bias)
+    return (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + eps) * weight + bias
+
+
 def token_shift(cursors, time_mix, state, input, shape, reversed):
     factor, current = (np.broadcast_to(array, shape) for array in doubles(time_mix, input))
     factor = 1 - factor if reversed else factor

@@ -14,9 +14,11 @@ from .rwkv_checkpoint import LOW_RANK_PAIRS, Checkpoint, Sizes
 DTYPES = {"f16": np.float16, "bf16": ml_dtypes.bfloat16}
 QUANTIZATIONS = ("int8", "nf4")
 
-# The planes of the token shifts. Those that feed a stack of matrices come first, in the order of the stack.
-TIME_PLANES = {4: "rkv", 7: "rkvwag"}
-CHANNEL_PLANES = {4: "kr", 7: "k"}
+# The planes of the token shifts. Those that feed one stack of matrices are evenly spaced, and x is the input unshifted.
+TIME_PLANES = {4: "rkvx", 7: "arkvwgx"}
+CHANNEL_PLANES = {4: "krx", 7: "k"}
+# RWKV-7's low-rank pairs go two at a time, with one activation after their first matrices and one after their second.
+LOW_RANK_STACKS = {"av": ("none", "sigmoid"), "wg": ("tanh", "none")}
 
 
 @dataclass(frozen=True)
@@ -25,11 +27,21 @@ class Linear:
 
     format: str
     arrays: tuple[DeviceArray, ...]
-    bias: DeviceArray | None = None
 
     def bind(self, input: DeviceArray, output: DeviceArray, act: str = "none") -> Launch:
         launcher = sp.Launcher(f"matmul_mat_{self.format}", output.device)
-        return launcher.bind(*self.arrays, input, output, act, bias=self.bias)
+        return launcher.bind(*self.arrays, input, output, act)
+
+    def add_to(self, input: DeviceArray, residual: DeviceArray, spare: DeviceArray) -> list[Launch]:
+        """The int8 and NF4 kernels take no residual, so their result goes through `spare`."""
+        if self.format == "fp16":
+            return [sp.Launcher("linear", residual.device).bind(input, self.arrays[0][0], residual, residual=residual)]
+        return [self.bind(input, spare), sp.Launcher("add", residual.device).bind(spare, residual)]
+
+
+def stacked_rank(sizes: Sizes, stack: str) -> int:
+    """Of both pairs, once they are padded with zeros to aligned rows."""
+    return -(-max(sizes.ranks[LOW_RANK_PAIRS.index(pair)] for pair in stack) // 8) * 8
 
 
 class Weights:
@@ -75,8 +87,12 @@ class Weights:
             matrix = stored[f"{name}.weight"]
             block[name] = self._large(matrix if scale == 1 else matrix.astype(np.float32) * scale)
         for part, planes in (("att", TIME_PLANES), ("ffn", CHANNEL_PLANES)):
-            factors = [stored[f"{part}.{'time_mix' if version == 4 else 'x'}_{plane}"] for plane in planes[version]]
-            block[f"{part}.shift"] = self._upload(np.stack([factor.reshape(1, -1) for factor in factors]), np.float32)
+            prefix = f"{part}.{'time_mix' if version == 4 else 'x'}_"
+            unshifted = np.full(self.sizes.channels, version == 4)
+            factors = [unshifted if plane == "x" else stored[prefix + plane] for plane in planes[version]]
+            block[f"{part}.shift"] = self._upload(
+                np.stack([np.float32(each).reshape(1, -1) for each in factors]), np.float32
+            )
         return block | (self._only_v4(stored) if version == 4 else self._only_v7(stored, layer))
 
     def _only_v4(self, stored: Checkpoint) -> dict[str, Any]:
@@ -87,14 +103,26 @@ class Weights:
         }
 
     def _only_v7(self, stored: Checkpoint, layer: int) -> dict[str, Any]:
-        block: dict[str, Any] = {name: self._upload(stored[name].ravel()) for name in ("att.k_k", "att.k_a")}
-        block["att.r_k"] = self._upload(stored["att.r_k"])
-        block["att.ln_x"] = [array.reshape(-1, self.sizes.head_size) for array in self._norm(stored, "att.ln_x")]
-        for name in (f"att.{pair}" for pair in LOW_RANK_PAIRS if layer or pair != "v"):
-            bias = None if name == "att.g" else self._upload(stored[f"{name}0"].ravel(), np.float32)
-            block[f"{name}1"] = Linear("fp16", (self._upload(stored[f"{name}1"].T),))
-            block[f"{name}2"] = Linear("fp16", (self._upload(stored[f"{name}2"].T),), bias)
-        return block
+        by_head = ("att.k_k", "att.r_k", "att.ln_x.weight", "att.ln_x.bias")
+        block: dict[str, Any] = {name: self._upload(stored[name].reshape(-1, self.sizes.head_size)) for name in by_head}
+        block["att.k_a"] = self._upload(stored["att.k_a"].ravel())
+        return block | {f"att.{stack}": self._low_rank_stack(stored, stack, layer) for stack in LOW_RANK_STACKS}
+
+    def _low_rank_stack(self, stored: Checkpoint, stack: str, layer: int) -> list[Linear]:
+        """The first matrices and the second. Those have the bias as a further column, whose input is always 1."""
+        rank, channels = stacked_rank(self.sizes, stack), self.sizes.channels
+        firsts, seconds = np.zeros((2, rank, channels), np.float32), np.zeros((2, channels, rank + 8), np.float32)
+        for index, pair in enumerate(stack):
+            if pair == "v" and not layer:
+                continue
+            first, second = (stored[f"att.{pair}{number}"].astype(np.float32).T for number in (1, 2))
+            if pair == "g":  # sigmoid(z) = (1 + tanh(z / 2)) / 2
+                first, second = first / np.float32(2), second / np.float32(2)
+                bias = second.sum(1)
+            else:
+                bias = stored[f"att.{pair}0"].ravel()
+            firsts[index, : len(first)], seconds[index, :, : len(first)], seconds[index, :, rank] = first, second, bias
+        return [Linear("fp16", (self._upload(matrices),)) for matrices in (firsts, seconds)]
 
     def _upload(self, array: np.ndarray, dtype: Any = None) -> DeviceArray:
         return sp.to_device(np.ascontiguousarray(array, dtype or self.dtype), self.device)

@@ -5,10 +5,12 @@ from math import prod
 from typing import NamedTuple
 
 from ...arguments.layout import ALIGNMENT
+from ...dtypes import ITEMSIZE
 from ..call import Call
 from ..plan import Pointer
 
 MAX_HEAD_SIZE = 128
+MAX_NORMALIZED_CHANNELS = 8192  # a block keeps a row in its registers
 MAX_COUNT = 2**31 - 2**12  # of tokens, slots, channels or blocks: counters are 32 bits wide, and run a little over
 
 Length = int | tuple[int, ...] | str  # that length, any of those lengths, or a letter for any length
@@ -26,6 +28,11 @@ class Rows(NamedTuple):
     @property
     def is_aligned(self) -> bool:
         return not any(nbytes % ALIGNMENT for nbytes in (self.misalignment, *self.strides))
+
+    def by_head(self, heads: int, size: int) -> "Rows":
+        """With its last axis cut into heads."""
+        strides = (*self.strides, size * ITEMSIZE[self.dtype])
+        return self._replace(shape=(*self.shape[:-1], heads, size), strides=strides)
 
     def plane(self, index: int) -> "Rows":
         offset = index * self.strides[0]
@@ -62,6 +69,16 @@ def describe_token_shift(call: Call) -> Mix:
         "input": _rows(call, "input", (planes, 1), tokens, channels),
         "output": output,
     }
+    if _has_all(call, "norm_weight", "norm_bias", needed_by="saved"):
+        if channels > MAX_NORMALIZED_CHANNELS:
+            call.refuse("input", f"at most {MAX_NORMALIZED_CHANNELS} channels, since there is a norm", channels)
+        weight, source = _rows(call, "norm_weight", channels), _rows(call, "input", 1, tokens, channels)
+        arrays |= {"input": source.plane(0), "norm_weight": weight, "norm_bias": _like(call, "norm_bias", weight)}
+    if call.given("saved"):
+        if not planes:
+            call.refuse("output", "at least one plane, since there is an array `saved`", f"shape {output.shape}")
+        saved = _rows(call, "saved", state.shape[0], 1, channels)
+        arrays["saved"] = saved._replace(strides=saved.strides[:1])
     return Mix(arrays, output, _cursors(call, tokens, state), call.given("reversed"))
 
 
@@ -74,14 +91,27 @@ def describe_channel_mix(call: Call) -> Mix:
 
 
 def describe_control_k(call: Call) -> Mix:
-    k = _rows(call, "k", "B", "T", "C")
-    return Mix({"p": _rows(call, "p", k.shape[2]), "a": _rows(call, "a", *k.shape), "k": k}, k)
+    mixes_v = _has_all(call, "v", "first_v", "v_share")
+    if not _has_all(call, "kappa", "kappa_weight", needed_by="v"):
+        k = _rows(call, "k", "B", "T", "C")
+        return Mix({"p": _rows(call, "p", k.shape[2]), "a": _rows(call, "a", *k.shape), "k": k}, k)
+    weight = _heads(call, "kappa_weight", "H", "S")
+    k, p = _rows(call, "k", "T", prod(weight.shape)), _rows(call, "p", prod(weight.shape))
+    _require_dtype(call, "kappa_weight", p)
+    names = ("a", "kappa", "v", "first_v", "v_share") if mixes_v else ("a", "kappa")
+    flat = {"p": p, "k": k} | {name: _like(call, name, k) for name in names}
+    arrays = {name: rows.by_head(*weight.shape) for name, rows in flat.items()}
+    return Mix(arrays | {"kappa_weight": weight}, arrays["k"])
 
 
 def describe_time_first(call: Call) -> Mix:
     x = _heads(call)
     n = _like(call, "n", x, 4)
     arrays = {"u": _rows(call, "u", *x.shape[1:]), "r": _like(call, "r", x), "k": n.plane(0), "v": n.plane(1), "x": x}
+    if _has_all(call, "norm_weight", "norm_bias"):
+        arrays |= {name: _like(call, name, arrays["u"]) for name in ("norm_weight", "norm_bias")}
+    if call.given("gate"):
+        arrays["gate"] = _like(call, "gate", x)
     return Mix(arrays, x)
 
 
@@ -118,21 +148,33 @@ def _with_bonus(call: Call, x: Rows, decay: Rows) -> Mix:
 
 def _with_matrix_state(call: Call, x: Rows, arrays: dict[str, Rows]) -> Mix:
     tokens, heads, size = x.shape
-    state = _rows(call, "state", "B", size + 1, heads * size)
-    state = state._replace(shape=(*state.shape[:2], heads, size), strides=(*state.strides, 4 * size))
+    state = _rows(call, "state", "B", size + 1, heads * size).by_head(heads, size)
     return Mix(arrays | {"state": state, "x": x}, x, _cursors(call, tokens, state))
 
 
-def _heads(call: Call) -> Rows:
-    x = _rows(call, "x", "A", "H", "S")
-    if x.shape[2] > MAX_HEAD_SIZE:
-        call.refuse("x", f"a head size of at most {MAX_HEAD_SIZE}", f"shape {x.shape}")
-    return x
+def _heads(call: Call, name: str = "x", *axes: str) -> Rows:
+    rows = _rows(call, name, *(axes or "AHS"))
+    if rows.shape[-1] > MAX_HEAD_SIZE:
+        call.refuse(name, f"a head size of at most {MAX_HEAD_SIZE}", f"shape {rows.shape}")
+    return rows
+
+
+def _has_all(call: Call, *names: str, needed_by: str = "") -> bool:
+    """Of optional arrays that come together."""
+    given = [name for name in (*names, needed_by) if call.given(name)]
+    for name in names if given else ():
+        if name not in given:
+            call.refuse(name, f"an array, since there is one for {given[0]}", None)
+    return bool(given)
+
+
+def _require_dtype(call: Call, name: str, other: Rows) -> None:
+    if call.array(name).dtype != other.dtype:
+        call.refuse(name, f"dtype {other.dtype}, as {other.pointer.name} has", call.array(name).dtype)
 
 
 def _like(call: Call, name: str, x: Rows, *planes: int) -> Rows:
-    if call.array(name).dtype != x.dtype:
-        call.refuse(name, f"dtype {x.dtype}, as x has", call.array(name).dtype)
+    _require_dtype(call, name, x)
     return _rows(call, name, *planes, *x.shape)
 
 

@@ -9,6 +9,7 @@ _TOKENWISE = [("f16", "f16", "f16", 2048), ("bf16", "f32", "bf16", 1001), ("f32"
 # (type, slots, tokens, heads, head size): decoding, one long sequence, a few, many, and the other head sizes.
 _SEQUENCES = [
     ("bf16", 64, 64, 32, 64),
+    ("bf16", 256, 256, 64, 64),
     ("f16", 1, 4096, 32, 64),
     ("f16", 8, 4096, 32, 64),
     ("bf16", 16, 4096, 32, 64),
@@ -26,9 +27,10 @@ def _alike(names: str, dtype: str, *shape: int) -> Sample:
 
 
 def token_shift_samples() -> Samples:
-    for dtype, other, _, channels in _TOKENWISE:
+    for dtype, other, half, channels in _TOKENWISE:
         rows = _alike("time_mix", other, 6, 1, channels) | _alike("input", dtype, 64, channels)
-        yield _sequences(8, 64, 1, channels) | rows | _alike("output", dtype, 6, 64, channels)
+        yield (sample := _sequences(8, 64, 1, channels) | rows | _alike("output", dtype, 6, 64, channels))
+        yield sample | _alike("norm_weight norm_bias", half, channels)
 
 
 def channel_mix_samples(names: str) -> Samples:
@@ -39,11 +41,16 @@ def channel_mix_samples(names: str) -> Samples:
 def control_k_samples() -> Samples:
     for dtype, other, half, channels in _TOKENWISE:
         yield _alike("p", half, channels) | _alike("a", other, 64, channels) | _alike("k", dtype, 64, channels)
+    for (dtype, _, half, _), size in zip(_TOKENWISE, (64, 31, 64), strict=True):
+        rows = _alike("a k kappa" + " v first_v v_share" * (size == 64), dtype, 64, 32 * size)
+        yield _alike("p", half, 32 * size) | _alike("kappa_weight", half, 32, size) | rows
 
 
 def time_first_samples() -> Samples:
     for (dtype, _, half, _), size in zip(_TOKENWISE, (64, 31, 64), strict=True):
-        yield _alike("u", half, 32, size) | _alike("r x", dtype, 64, 32, size) | _alike("n", dtype, 4, 64, 32, size)
+        rows = _alike("r x", dtype, 64, 32, size) | _alike("n", dtype, 4, 64, 32, size)
+        yield rows | _alike("u", half, 32, size)
+        yield rows | _alike("u norm_weight norm_bias", half, 32, size) | _alike("gate", dtype, 64, 32, size)
 
 
 def time_mix_v4_samples() -> Samples:

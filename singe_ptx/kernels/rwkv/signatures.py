@@ -16,6 +16,11 @@ def _floats(*names: str) -> tuple[Array, ...]:
     return tuple(Array(name, FLOAT) for name in names)
 
 
+def _options(dtypes: tuple[str, ...], *names: str) -> tuple[Array, ...]:
+    return tuple(Array(name, dtypes, default=None, keyword_only=True) for name in names)
+
+
+_NORM = _options(HALF, "norm_weight", "norm_bias")
 _WITH_BONUS = (_CURSORS, Array("time_decay", ("f32",)), Array("time_first", ("f32",)), _STATE, *_floats(*"kvr"), _X)
 
 KERNELS = [
@@ -25,6 +30,9 @@ KERNELS = [
         (
             *(_CURSORS, *_floats("time_mix"), Array("state", ("f32",)), *_floats("input")),
             *(Array("output", FLOAT, "out"), Scalar("reversed", "bool", False)),
+            *_NORM,
+            Scalar("eps", "f32", 1e-5, keyword_only=True),
+            Array("saved", ("f32",), "inout", ("state",), default=None, keyword_only=True),
         ),
         problem.describe_token_shift,
         plan.plan_token_shift,
@@ -65,7 +73,12 @@ KERNELS = [
     Kernel(
         "time_first_v7",
         "x += v * sum(u * r * k), for each head and token; n stacks k, v and two unused planes",
-        (Array("u", HALF), *_floats(*"rn"), _X),
+        (
+            *(Array("u", HALF), *_floats(*"rn"), _X),
+            *_NORM,
+            Scalar("eps", "f32", 64e-5, keyword_only=True),
+            *_options(FLOAT, "gate"),
+        ),
         problem.describe_time_first,
         plan.plan_time_first,
         samples.time_first_samples,
@@ -73,7 +86,11 @@ KERNELS = [
     Kernel(
         "control_k_v7",
         "k *= 1 + p * (a - 1)",
-        (Array("p", HALF), *_floats("a"), Array("k", FLOAT, "inout")),
+        (
+            *(Array("p", HALF), *_floats("a"), Array("k", FLOAT, "inout")),
+            *(Array("kappa", FLOAT, "out", default=None, keyword_only=True), *_options(HALF, "kappa_weight")),
+            *(Array("v", FLOAT, "inout", default=None, keyword_only=True), *_options(FLOAT, "first_v", "v_share")),
+        ),
         problem.describe_control_k,
         plan.plan_control_k,
         samples.control_k_samples,

@@ -25,6 +25,7 @@ def valid_arguments(name):
 
 
 def exact_results(name, given):
+    eps = given.pop("eps", 64e-5)
     if "cursors" in given:
         cursors = given["cursors"].astype(np.int64)
         wide = cursors if cursors.ndim == 2 else np.stack([cursors & 255, cursors >> 8 & 65535, cursors >> 24 & 255], 1)
@@ -36,7 +37,12 @@ def exact_results(name, given):
     if name == "token_shift":
         shape = with_rank(given.pop("output"), 3).shape
         return {"output": reference.token_shift(**({"reversed": False} | given), shape=shape)}
-    return {"k" if name == "control_k_v7" else "x": getattr(reference, name)(**given)}
+    if name == "control_k_v7":
+        return {"k": reference.control_k_v7(**given)}
+    if "norm_weight" in given:
+        given["x"] = reference.layer_norm(given["x"], given.pop("norm_weight"), given.pop("norm_bias"), eps)
+    gate = np.float64(given.pop("gate", 1))
+    return {"x": reference.time_first_v7(**given) * gate}
 
 
 def check(name, before, after):
