@@ -7,6 +7,7 @@ from ...devices.traits import Traits
 from ..arithmetic import cdiv, round_up
 from ..gemm.plan import add_tiled, plan_tiles
 from ..gemm.problem import Product
+from ..gemm.steps import wgmma_store
 from ..gemm.tiling import Extent, Tile, choose_tiling
 from ..plan import Plan
 from ..stored import Stored
@@ -77,6 +78,8 @@ def add_layer(plan: Plan, layer: Layer, traits: Traits) -> Plan:
     else:
         tiles, step = MMA_TILES[traits.arch < 80 :], steps.mma_step
     product = _product(epilogue, lhs, rhs)
+    if tiles is CHANNEL_TILES and wgmma_store(product) != "tma":  # its registers leave no room for the widest tile
+        tiles = tuple(tile for tile in tiles if tile.columns <= BLOCK)
     add_tiled(plan, product, choose_tiling(Extent.of(product), tiles, traits), traits, partial(step, layer))
     return plan
 

@@ -17,7 +17,7 @@ def _work(product: Product, tiling: Tiling) -> dict[str, Argument]:
     return arguments
 
 
-def staging_bytes(product: Product, tiling: Tiling, store: str) -> int:
+def _staging_bytes(product: Product, store: str) -> int:
     """For each warp. Two chunks leave the ring the most room."""
     return 2048 if store == "tma" and product.out.layout.itemsize == 2 else 4096
 
@@ -46,7 +46,7 @@ def wgmma_step(layer: Layer, product: Product, tiling: Tiling, traits: Traits) -
         TILE_M=tile.rows,
         TILE_N=tile.columns,
         CLUSTER=blocks,
-        STAGING=staging_bytes(product, tiling, store),
+        STAGING=_staging_bytes(product, store),
         ROOM=traits.shared_bytes,
         STORE=store,
     )

@@ -1,7 +1,5 @@
 """A whole mixture-of-experts layer: sort, the gated product, the second product, and the weighted sum."""
 
-from typing import NamedTuple
-
 from ...arguments.layout import Layout
 from ...devices.traits import MAX_BLOCK_THREADS, Traits
 from ..arithmetic import cdiv, divisor, round_up
@@ -12,30 +10,15 @@ from ..tiles.epilogue import Epilogue, array_arguments
 from ..tiles.repack import compacted
 from .align import Alignment, add_alignment
 from .extents import limited
+from .few import few_token_steps, has_few_tokens
 from .plan import add_routed
-from .problem import Gating, Ragged, RoutedProduct, Routing, Unsorted
+from .problem import Gating, Layer, Ragged, RoutedProduct, Routing, Unsorted
 from .quantized import add_quantized
 
 # With this many experts to an assignment, few share one, and sorting would cost more than reading a matrix twice.
 _EXPERTS_PER_UNSORTED = 16
 _MOST_SORTED_AT_ONCE = 2**18  # every block of that sort counts all the assignments
 _MAX_THREADS = 2**31 - 1024
-
-
-class Layer(NamedTuple):
-    """The matrices are [expert, row, column], and the other arrays have no leading axis but for the epilogue's.
-
-    The layout of a QuantizedWeight has only its shape and its packing.
-    """
-
-    input: Stored
-    gate_up: Stored
-    down: Stored
-    ids: Stored
-    weights: Stored
-    gating: Gating
-    down_bias: Stored | None
-    epilogue: Epilogue
 
 
 def _array(call: Call, name: str, axes: str, expected: tuple[int | None, ...]) -> Stored:
@@ -118,20 +101,25 @@ def _plan_part(layer: Layer, traits: Traits) -> Plan:
     plan, dtype = Plan(), layer.input.dtype
     (tokens, choices), (experts, hidden, inner) = layer.ids.layout.shape, layer.down.layout.shape
     ids, assignments = compacted(plan, layer.ids, traits), tokens * choices
-    values, results = (_scratch_rows(plan, dtype, assignments, width) for width in (inner, hidden))
+    layer, values = layer._replace(ids=ids), _scratch_rows(plan, dtype, assignments, inner)
+    if has_few_tokens(layer, traits):
+        plan.steps += few_token_steps(layer, values, traits)
+        return plan
+    results = _scratch_rows(plan, dtype, assignments, hidden)
     if assignments and experts:
         segments: Ragged | Unsorted = Unsorted(experts, assignments, ids)
         order = None
-        if tokens > 1 and assignments * _EXPERTS_PER_UNSORTED > experts:
+        is_packed = layer.gate_up.layout.packing and layer.down.layout.packing
+        if not is_packed or (tokens > 1 and assignments * _EXPERTS_PER_UNSORTED > experts):
             starts, order = _add_sort(plan, ids, experts, traits)
             segments = Ragged(experts, assignments, assignments, starts)
         gate_up, down = (matrices._replace(transposed=True) for matrices in (layer.gate_up, layer.down))
         gather, scatter = Routing(order, assignments, top_k=choices), Routing(order, assignments, scatters=True)
-        first = RoutedProduct(segments, inner, hidden, values, layer.input, gate_up, gather)
+        first = RoutedProduct(segments, inner, hidden, values, layer.input, gate_up, gather, gating=layer.gating)
         second = RoutedProduct(segments, hidden, inner, results, values, down, scatter)
-        for product in first._replace(gating=layer.gating, upcoming=None if down.layout.packing else down), second:
+        for product in first, second:
             (add_quantized if product.rhs.layout.packing else add_routed)(plan, product, traits)
-    plan.steps.append(_combine_step(layer._replace(ids=ids), results, traits))
+    plan.steps.append(_combine_step(layer, results, traits))
     return plan
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from ..fp8.problem import Scaled
 from ..plan import Pointer
 from ..stored import Stored
+from ..tiles.epilogue import Epilogue
 
 MAX_SIZE = 2**31 - 1024  # of a row count, a length or a table: kernels count in 32 bits, and tiles overhang
 _ROW_INDPTR = Pointer("row_indptr")
@@ -23,7 +24,10 @@ class Ragged:
 
 @dataclass(frozen=True)
 class Unsorted:
-    """Each of the `positions` is a segment by itself, of the one of `count` experts that `ids` names."""
+    """Each of the `positions` is a segment by itself, of the one of `count` experts that `ids` names.
+
+    Only the kernels that decode a QuantizedWeight take these.
+    """
 
     count: int
     positions: int
@@ -85,6 +89,22 @@ class Gating(NamedTuple):
     bias: Stored | None
 
 
+class Layer(NamedTuple):
+    """The matrices are [expert, row, column], and the other arrays have no leading axis but for the epilogue's.
+
+    The layout of a QuantizedWeight has only its shape and its packing.
+    """
+
+    input: Stored
+    gate_up: Stored
+    down: Stored
+    ids: Stored
+    weights: Stored
+    gating: Gating
+    down_bias: Stored | None
+    epilogue: Epilogue
+
+
 class RoutedProduct(NamedTuple):
     """out[target] = factor * lhs[source] @ rhs[expert] for each position of each segment.
 
@@ -101,7 +121,6 @@ class RoutedProduct(NamedTuple):
     routing: Routing = IN_ORDER
     scales: Scales | None = None
     gating: Gating | None = None  # then `columns` counts the results, and a matrix has twice as many
-    upcoming: Stored | None = None  # the matrices that the next launch reads for the same experts
 
     @property
     def is_empty(self) -> bool:

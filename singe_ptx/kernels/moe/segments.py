@@ -8,7 +8,7 @@ from ..plan import Argument, Plan, Pointer, Step, Variant, pointers
 from .contracts import GROUP_ARRAYS
 from .problem import MAX_SIZE, Blocks, Groups, Ragged, RoutedProduct, Sorted, Unsorted
 
-_TABLE, _INDPTR, _SIZES, _IDS = range(4)
+_TABLE, _INDPTR, _SIZES = range(3)
 _RECORD_BYTES = 16
 _LAYOUT_BYTES = 32
 _THREADS_PER_RUN = 8
@@ -58,8 +58,6 @@ def list_segments(plan: Plan, product: RoutedProduct, traits: Traits) -> tuple[L
     match segments := product.segments:
         case Ragged(count, positions, max_rows, indptr):
             return Listing(indptr, _INDPTR, count, 4, positions, max_rows), 0
-        case Unsorted(count, positions, ids):
-            return Listing(ids.pointer, _IDS, positions, ids.layout.itemsize, count), 0
         case Sorted(count, positions, size_bytes):
             return Listing(Pointer("m_sizes"), _SIZES, count, size_bytes, positions), 0
     records = _most_segments(product)
@@ -67,6 +65,7 @@ def list_segments(plan: Plan, product: RoutedProduct, traits: Traits) -> tuple[L
     if isinstance(segments, Blocks):
         plan.steps.append(_blocks_step(product, segments, table.segments, traits))
         return table, 0
+    assert isinstance(segments, Groups)
     layouts = plan.reserve(records * _LAYOUT_BYTES)
     plan.steps.append(_groups_step(product, segments, table.segments, layouts, traits))
     return table, layouts

@@ -2,13 +2,12 @@
 
 from ...devices.protocol import TensorShape
 from ...devices.traits import Traits
-from ..arithmetic import cdiv
 from ..fp8.problem import BLOCK, scale_arguments
 from ..plan import Argument, Plan, Pointer, Step, TensorMap, Variant
 from ..tiles.tma import is_within_tma_limits, tensor_map
-from .problem import RoutedProduct, Unsorted
+from .problem import RoutedProduct
 from .segments import list_segments, most_tiles, typical_rows
-from .tiling import Tiling, choose_tiling, guessed_depth, upcoming_bytes
+from .tiling import choose_tiling
 
 _TILE = 128  # both sides of a tile in the kernels without TMA
 SHORT_SPAN = 32  # of the reduction: mma.sync cannot change its scales more often
@@ -61,31 +60,11 @@ def _rhs_map(product: RoutedProduct, depth: int) -> TensorMap:
     return TensorMap(base, TensorShape(tensor.itemsize, shape, strides, (depth, run, 2, 32 // run, 1), 128))
 
 
-def _upcoming_arguments(product: RoutedProduct, tiling: Tiling, traits: Traits) -> dict[str, Argument]:
-    """Each tile has an equal share of the expert's next matrix, and asks for the start of that."""
-    matrices, results = product.upcoming, tiling.width // 2
-    if not (matrices and isinstance(product.segments, Unsorted) and matrices.has_aligned_rows):
-        return {"upcoming": 0, "upcoming_stride": 0, "upcoming_step": 0, "upcoming_bytes": 0}
-    _, rows, width = matrices.layout.shape
-    matrix_bytes = rows * min(matrices.row_bytes, width * matrices.layout.itemsize)
-    step = min(matrix_bytes // (cdiv(product.columns, results) * results), 2**24)
-    nbytes = min(step * results, upcoming_bytes(product, tiling, traits)) & -16
-    arguments = {"upcoming_stride": matrices.batch_bytes, "upcoming_step": step, "upcoming_bytes": nbytes}
-    return {"upcoming": matrices.pointer, **arguments}
-
-
-def _out_map_arguments(product: RoutedProduct, rhs_map: Argument) -> dict[str, Argument]:
-    out, chunk = product.out, 32 >> bool(product.gating)
-    if product.routing.scatters or not (out.has_whole_chunks and is_within_tma_limits(out)):
-        return {"out_map": rhs_map, "maps": 0}  # any map will do, since it is not used
-    return {"out_map": tensor_map(out, (chunk, 16), chunk * out.layout.itemsize), "maps": 1}
-
-
 def add_hopper(plan: Plan, product: RoutedProduct, traits: Traits) -> None:
-    height, width, stages, cluster = tiling = choose_tiling(product, traits)
+    height, width, stages, cluster = choose_tiling(product, traits)
     lhs, gathers, depth = product.lhs, product.routing.top_k > 0, 128 // product.lhs.layout.itemsize
     arguments = _arguments(plan, product, traits, has_layouts=False)
-    arguments["rhs_map"], arguments["guessed_depth"] = _rhs_map(product, depth), guessed_depth(product, tiling)
+    arguments["rhs_map"] = _rhs_map(product, depth)
     if gathers:
         arguments["lhs"], arguments["lhs_stride"] = lhs.pointer, lhs.row_bytes
     else:
@@ -97,15 +76,16 @@ def add_hopper(plan: Plan, product: RoutedProduct, traits: Traits) -> None:
         "CLUSTER": cluster,
     }
     if product.scales:
-        arguments |= _out_map_arguments(product, arguments["rhs_map"])
+        out, chunk = product.out, 32 >> bool(product.gating)
+        constants["MAPS"] = int(not product.routing.scatters and out.has_whole_chunks and is_within_tma_limits(out))
+        if constants["MAPS"]:
+            arguments["out_map"] = tensor_map(out, (chunk, 16), chunk * out.layout.itemsize)
         constants["BY_CHANNEL"] = int(not product.scales.rhs.has_blocks_for_wgmma(bool(product.gating)))
         variant = Variant.of(
             "moe/scaled_wgmma.ptx", traits, OUT=product.out.dtype, ROOM=traits.shared_bytes, **constants
         )
     else:
-        if product.gating:
-            arguments |= _upcoming_arguments(product, tiling, traits)
-        elif not gathers:
+        if not gathers:
             del arguments["top_k"]
         k_major = int(product.rhs.transposed)
         variant = Variant.of(

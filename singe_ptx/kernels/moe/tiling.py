@@ -1,13 +1,12 @@
 """The tiles of the Hopper kernels, and the cost rule that picks one."""
 
 from functools import lru_cache
-from math import exp
 from typing import NamedTuple
 
 from ...devices.traits import Traits
 from ..arithmetic import cdiv, round_up
 from ..tiles import machine
-from .problem import RoutedProduct, Unsorted
+from .problem import RoutedProduct
 from .segments import busy_segments, most_tiles, typical_rows
 
 _SCALED_UNIT = 64  # rows, in which an fp8 tile grows
@@ -18,11 +17,6 @@ _RESULTS_PER_CYCLE = machine.PRODUCTS_PER_CYCLE / 64
 _CYCLES_PER_LINE = 128 * machine.CYCLES / machine.CACHE_BYTES  # to fetch a row or a column
 
 _NEAR_ENOUGH = 1.08  # a tiling that is preferred wins within this of the best estimate
-
-# What is asked of L2 ahead of a launch, as the time that memory takes over it.
-_GUESSED_NANOSECONDS = 5000
-_UPCOMING_NANOSECONDS = 3000
-_LEAST_BUSY_SHARE = 0.75  # of the segments: with fewer, too many guesses would be wrong
 
 
 class Tiling(NamedTuple):
@@ -36,6 +30,7 @@ class Tiling(NamedTuple):
 
 _SHORT, _NARROW = Tiling(64, 128, 9), Tiling(160, 128, 6)
 _WIDE, _PAIRED = Tiling(160, 256, 4), Tiling(160, 256, 4, cluster=2)
+_SCALED_SLIM = Tiling(128, 64, 8)
 _SCALED_NARROW, _SCALED_WIDE = Tiling(128, 128, 6), Tiling(128, 256, 4)
 _SCALED_PAIRED, _SCALED_WIDE_PAIRED = Tiling(128, 128, 6, cluster=2), Tiling(128, 256, 4, cluster=2)
 
@@ -63,7 +58,10 @@ def _cycles(sizes: _Sizes, tiling: Tiling, sm_count: int) -> float:
 def choose_tiling(product: RoutedProduct, traits: Traits) -> Tiling:
     rows, is_scaled = typical_rows(product), bool(product.scales)
     if rows <= _FEW_ROWS:
-        return _SCALED_NARROW if is_scaled else _SHORT
+        if not is_scaled:
+            return _SHORT
+        fills_the_gpu = 2 * most_tiles(product, _SCALED_NARROW.height, _SCALED_NARROW.width) > traits.sm_count
+        return _SCALED_NARROW if fills_the_gpu else _SCALED_SLIM
     sizes = _Sizes(round_up(rows, 4), busy_segments(product), product.columns << bool(product.gating), is_scaled)
     return _cheapest(sizes, traits.sm_count)
 
@@ -73,7 +71,7 @@ def _cheapest(sizes: _Sizes, sm_count: int) -> Tiling:
     # Long segments are bound by the card's power, and a cluster moves fewer bytes for each result.
     if sizes.is_scaled:
         candidates = [_SCALED_WIDE, _SCALED_NARROW, _SCALED_PAIRED]
-        if sizes.rows >= 4 * _SCALED_WIDE.height:
+        if sizes.rows > _SCALED_WIDE.height:
             candidates.insert(0, _SCALED_WIDE_PAIRED)
     elif sizes.rows > 4 * _WIDE.height:
         candidates = [_PAIRED, _WIDE, _NARROW]
@@ -84,20 +82,3 @@ def _cheapest(sizes: _Sizes, sm_count: int) -> Tiling:
         candidates = [_WIDE, _PAIRED, _NARROW]
     cycles = {tiling: _cycles(sizes, tiling, sm_count) for tiling in candidates}
     return next(tiling for tiling in candidates if cycles[tiling] <= _NEAR_ENOUGH * min(cycles.values()))
-
-
-def guessed_depth(product: RoutedProduct, tiling: Tiling) -> int:
-    """For guess_first_tile in ptx/moe/parts/feed.ptx: 0 unless most segments are likely to be one tile high."""
-    segments = product.segments
-    if isinstance(segments, Unsorted) or typical_rows(product) > tiling.height * tiling.cluster:
-        return 0
-    if segments.count > 1 and 1 - exp(-segments.positions / segments.count) < _LEAST_BUSY_SHARE:
-        return 0
-    line_bytes = tiling.width // tiling.cluster * product.lhs.layout.itemsize
-    return min(product.reduction, _GUESSED_NANOSECONDS * machine.MEMORY_BYTES // line_bytes)
-
-
-def upcoming_bytes(product: RoutedProduct, tiling: Tiling, traits: Traits) -> int:
-    """What each tile asks for of the next launch's matrices. After several waves, a gap hardly counts."""
-    tiles = most_tiles(product, tiling.height, tiling.width)
-    return _UPCOMING_NANOSECONDS * machine.MEMORY_BYTES * traits.sm_count // tiles if tiles <= traits.sm_count else 0

@@ -3,8 +3,11 @@ import pytest
 from ml_dtypes import bfloat16
 
 import singe_ptx as sp
+from singe_ptx import ops
 from tests.harness import assert_planned, laid_out, poisoned, random, run
 from tests.kernels.moe.cases import HIGHEST, LOWEST, assert_routed, indices, scaled_operands
+from tests.operations import CALLS
+from tests.operations import check as check_function
 from tests.reference.moe import aligned, slot_routes
 from tests.reference.precision import DTYPES
 
@@ -105,6 +108,14 @@ def test_block_scales(device, group_n, group_k, spare_groups):
 def test_wide_fp8_tiles_as_the_ring_wraps(device, tokens, top_k, cluster):
     plan = check_scaled(device, random_tables(tokens, top_k, top_k, 32), tokens, top_k, top_k, 504, 656, 128, 128)
     assert_planned(device, plan, f"WIDTH=256 STAGES=4 CLUSTER={cluster}")
+
+
+def test_the_functions_read_64_bit_indices_whole_and_take_narrow_gates():
+    x, weights, experts, gates = CALLS["moe_linear"][0]
+    routed = x, weights, np.where(experts < 0, 2**32, experts.astype(np.int64)), gates.astype(bfloat16)
+    check_function("moe_linear", ops.moe_linear(*routed), np.asarray, routed)
+    got = ops.grouped_linear(x, weights, np.int64([1, 2**32, 1]))
+    check_function("grouped_linear", got, np.asarray, (x, weights, np.int64([1, 3, 0])))
 
 
 def test_an_expert_without_scales_is_dead(device):

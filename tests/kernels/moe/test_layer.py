@@ -1,4 +1,4 @@
-"""A whole layer, sorted and not, on each routed kernel."""
+"""A whole layer: streamed for few tokens, and sorted on each routed kernel."""
 
 import numpy as np
 import pytest
@@ -41,7 +41,19 @@ def check(device, given, out=None, pad=0, offset=0, **options):
 def test_a_layer(device, dtype, index, tokens):
     plan = check(device, arrays(tokens, 3, 2, 136, 72, dtype, index))
     assert ("sort.ptx" in plan) == (tokens > 1)
-    assert plan.count("step ") == 3 + (tokens > 1)
+    assert plan.count("step ") == (4 if tokens > 1 else 2)
+
+
+@pytest.mark.tiers(75, 90)
+@pytest.mark.parametrize(("tokens", "choices", "hidden", "inner"), [(3, 16, 24, 16), (1, 1, 1048, 8), (2, 1, 8, 520)])
+def test_a_few_tokens_stream_their_experts(device, tokens, choices, hidden, inner):
+    given = arrays(tokens, 8, choices, hidden, inner)
+    assert "few_summed" in check(device, given, F32, pad=8, residual=random((tokens, hidden), F16, 8))
+
+
+@pytest.mark.tiers(90)
+def test_one_token_with_more_choices_than_that_takes(device):
+    assert "sort.ptx" in check(device, arrays(1, 3, 17, 16, 8))
 
 
 @pytest.mark.tiers(90)
@@ -73,7 +85,7 @@ def test_odd_sizes_and_strides(device, tokens):
     check(device, arrays(tokens, 2, 3, 37, 21), F32, pad=3, offset=1, **biases(2, 37, 21))
 
 
-@pytest.mark.parametrize("tokens", [1, 6])
+@pytest.mark.parametrize("tokens", [1, 9])
 @pytest.mark.parametrize(("index", "outside"), [(np.int32, -1), (np.uint32, 2**31 + 1), (np.int64, 2**32 + 1)])
 def test_an_id_outside_the_experts_adds_nothing(device, tokens, index, outside):
     given = arrays(tokens, 3, 3, 16, 8, index=index)
@@ -104,7 +116,7 @@ def test_the_output_may_be_the_residual_but_not_overlap_it(device):
     assert_close(whole[:5], exact, 4e-3)
 
 
-@pytest.mark.parametrize("tokens", [1, 32, 700, 3000])
+@pytest.mark.parametrize("tokens", [1, 3, 32, 700, 3000])
 def test_a_full_size_layer(gpu, tokens):
     check(gpu, arrays(tokens, 16, 4, 512, 384, BF16))
 

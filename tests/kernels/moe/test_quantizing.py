@@ -57,6 +57,7 @@ def check(device, monkeypatch, columns, block, gated):
         (tiling._SCALED_NARROW, 128, (128, 128), True),
         (tiling._SCALED_WIDE, 128, (128, 128), True),
         (tiling._SCALED_WIDE_PAIRED, 136, (1, REDUCTION), True),
+        (tiling._SCALED_SLIM, 40, (1, REDUCTION), True),
         (tiling._SCALED_NARROW, 136, (1, REDUCTION), False),
     ],
 )
