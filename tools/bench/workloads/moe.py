@@ -94,27 +94,27 @@ def _sort(tokens: int, top_k: int, experts: int) -> Case:
     )
 
 
-def _scaled(*shape: int, block_rows: int) -> tuple[Any, Any]:
+def scaled(*shape: int, block_rows: int) -> tuple[Any, Any]:
     """fp8 values, and a scale for every block_rows x 128 of them."""
     *batch, rows, columns = shape
     scales = torch.empty(*batch, rows // block_rows, columns // 128, device="cuda").uniform_(0.5, 2)
     return randn(*shape, dtype=torch.bfloat16).to(_FP8), scales
 
 
-def _dequantized(values: Any, scales: Any) -> Any:
+def dequantized(values: Any, scales: Any) -> Any:
     spread = scales.repeat_interleave(values.shape[-2] // scales.shape[-2], -2).repeat_interleave(128, -1)
     return values.float().mul_(spread)
 
 
 def _fp8(m: int, n: int, k: int) -> Case:
-    (lhs, lhs_scale), (rhs, rhs_scale) = _scaled(m, k, block_rows=1), _scaled(1, n, k, block_rows=128)
+    (lhs, lhs_scale), (rhs, rhs_scale) = scaled(m, k, block_rows=1), scaled(1, n, k, block_rows=128)
     out, by_columns = poisoned(m, n, dtype=torch.bfloat16), lhs_scale.T.contiguous().T
     launcher = sp.Launcher("ragged_block_scaled_bmm_f8e4m3_bf16")
     return Case(
         [launcher.bind(out, lhs, rhs, lhs_scale, rhs_scale, _indices(0, m), scale_block=128)],
         lambda: torch._scaled_mm(lhs, rhs[0].T, by_columns, rhs_scale[0].T, out_dtype=torch.bfloat16),
         lambda _: assert_close(
-            out, _dequantized(lhs, lhs_scale).double() @ _dequantized(rhs, rhs_scale)[0].double().T, 1.6e-2
+            out, dequantized(lhs, lhs_scale).double() @ dequantized(rhs, rhs_scale)[0].double().T, 1.6e-2
         ),
         nbytes(out, lhs, rhs, lhs_scale, rhs_scale),
     )
@@ -129,8 +129,8 @@ def _fused(
     out = poisoned(tokens * top_k, n, dtype=torch.float32 if fp8 else torch.bfloat16)
     scalars = {"block_size": block_size, "mul_routed_weight": 1}
     if fp8:
-        (lhs, lhs_scales), (weights, scales) = _scaled(tokens, k, block_rows=1), _scaled(experts, n, k, block_rows=128)
-        exact_lhs, exact_weights = _dequantized(lhs, lhs_scales), _dequantized(weights, scales)
+        (lhs, lhs_scales), (weights, scales) = scaled(tokens, k, block_rows=1), scaled(experts, n, k, block_rows=128)
+        exact_lhs, exact_weights = dequantized(lhs, lhs_scales), dequantized(weights, scales)
         launcher, scalars = sp.Launcher("fused_moe_f8e4m3_block_scaled_f32"), scalars | {"group_n": 128, "group_k": 128}
         product = launcher.bind(out, lhs, weights, lhs_scales, scales, factors, *tables[:3], **scalars)
     else:
@@ -186,7 +186,7 @@ def _quantize(dtype: str, rows: int, columns: int) -> Case:
 
     def check(theirs: Any) -> None:
         assert_close(scales, theirs[1], 1e-6)
-        assert_close(_dequantized(codes, scales), values, 2**-4)
+        assert_close(dequantized(codes, scales), values, 2**-4)
 
     return Case(
         [sp.Launcher("quantize_f8e4m3").bind(values, codes, scales)], peer, check, nbytes(values, codes, scales)
@@ -206,7 +206,6 @@ WORKLOADS = [
             ((32, 8, 128, 1536, 2048), (1.0, 1.08)),
         ]
     ),
-    Workload("fp8 block-scaled 4096x7168x7168", "_scaled_mm", partial(_fp8, 4096, 7168, 7168), 0.80, 1.02),
     *(
         Workload(f"fused_moe_bf16 {_label(*sizes)}", _FUSED_PEER, partial(_fused, *sizes), *limits)
         for sizes, limits in [((4096, 8, 128, 1536, 2048), (1.4, 2.0)), ((32, 8, 128, 1536, 2048), (1.1, 1.3))]

@@ -1,7 +1,9 @@
 """A whole mixture-of-experts layer, from routing ids to summed rows, beside SGLang's tuned Triton kernels."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
+from importlib import import_module
+from importlib.util import find_spec
 from itertools import product
 from typing import Any
 
@@ -13,6 +15,7 @@ from singe_ptx import ops
 from ..workload import TOLERANCE, Case, Workload, beside, nbytes, randn
 from .linear import swiglu
 
+_SGLANG_FILE = "sglang.srt.layers.moe.fused_moe_triton.fused_moe_triton_kernels"
 _SETTINGS = ("BLOCK_SIZE_M", "BLOCK_SIZE_N", "BLOCK_SIZE_K", "GROUP_SIZE_M", "num_warps", "num_stages")
 # By tokens: what SGLang 0.5.10 ships for this very layer on the H100 and the H200, and a deeper pipeline.
 _TILES = {
@@ -21,6 +24,12 @@ _TILES = {
     512: [(64, 128, 128, 1, 4, 2), (64, 128, 64, 1, 4, 3), (64, 128, 64, 1, 4, 4)],
     4096: [(128, 256, 64, 1, 8, 4), (128, 256, 64, 16, 8, 4), (128, 128, 64, 1, 8, 3)],
 }
+
+
+@cache
+def _sglang_kernels() -> Any:
+    """From SGLang, or from a copy of that one file, without its imports of SGLang, as `sglang_moe`."""
+    return import_module("sglang_moe" if find_spec("sglang_moe") else _SGLANG_FILE)
 
 
 def _sglang(layer: tuple[Any, ...], tile: tuple[int, ...], uses_tma: bool) -> Callable[[], Any]:
@@ -35,7 +44,8 @@ def _sglang(layer: tuple[Any, ...], tile: tuple[int, ...], uses_tma: bool) -> Ca
 
     def run() -> Any:
         import triton.language as tl
-        from sglang.srt.layers.moe.fused_moe_triton import fused_moe_triton_kernels as kernels
+
+        kernels = _sglang_kernels()
 
         def multiply(source: Any, matrices: Any, target: Any, is_weighted: bool, choices: int) -> None:
             arrays = source, matrices, None, target, None, None, None, weights, ids, tables[0][: count * tile[0]]

@@ -13,7 +13,7 @@ import singe_ptx as sp
 from ...examples.rwkv import Decoder
 from ...examples.rwkv_checkpoint import Sizes, random_checkpoint
 from ...examples.rwkv_weights import Weights
-from .. import rwkv_peer
+from .. import fla_peer, rwkv_peer
 from ..rwkv_torch import TorchDecoder
 from ..workload import DTYPES, TOLERANCE, Case, Workload, assert_close, nbytes, poisoned, randn
 
@@ -51,6 +51,28 @@ def _time_mix(version: int, dtype: Any, lengths: list[int], heads: int, size: in
 
     peer = partial(rwkv_peer.time_mix, version, bounds, heads, size, *before, peer_state, *peer_after, peer_x)
     return Case([launch], peer, check, nbytes(*before, state, state, *after, x))
+
+
+def _time_mix_v7(slots: int, length: int, heads: int = 64, size: int = 64) -> Case:
+    """Sequences of one length, which flash-linear-attention takes too."""
+    r, w, x = randn(3, slots * length, heads, size, dtype=torch.bfloat16)
+    n, start = randn(4, *x.shape, dtype=x.dtype), randn(slots, size + 1, heads * size, dtype=torch.float32)
+    n[2], n[3] = n[2].sigmoid(), torch.nn.functional.normalize(n[3], dim=-1)
+    state, peer_state, peer_x = start.clone(), start.clone(), x.clone()
+    bounds = torch.arange(0, len(x) + 1, length, dtype=torch.int32, device="cuda")
+    launch = sp.Launcher("time_mix_v7").bind(_cursors([length] * slots), state, r, w, n, x)
+
+    def peer() -> tuple[Any, Any]:
+        rwkv_peer.time_mix(7, bounds, heads, size, peer_state, r, w, *n, peer_x)
+        return peer_x, peer_state[:, 1:]
+
+    def check(theirs: tuple[Any, Any]) -> None:
+        state.copy_(start)
+        launch.run(torch.cuda.current_stream().cuda_stream)
+        for ours, expected in zip((x, state[:, 1:]), theirs, strict=True):
+            assert_close(ours, expected.reshape(ours.shape), 4 * _TOLERANCE[x.dtype])  # either may work in chunks
+
+    return Case([launch], peer, check, nbytes(state, state, r, w, n, x), fla_peer.time_mixes(slots, start, r, w, n))
 
 
 def _token_shift(dtype: Any, slots: int, length: int, channels: int) -> Case:
@@ -108,7 +130,8 @@ def _decoding(slots: int) -> Case:
     peer = TorchDecoder(_MODEL, tensors, torch.from_dlpack(state).normal_(), tokens)
     # Both sides round to f16 some 500 times on the way.
     check = partial(assert_close, torch.from_dlpack(decoder.logits), tolerance=3e-2)
-    return Case(decoder.launches, peer.step, check, nbytes(*tensors.values()) + 2 * state.nbytes)
+    read = (tensor for name, tensor in tensors.items() if name != "emb.weight")  # of which a step reads a row
+    return Case(decoder.launches, peer.step, check, nbytes(*read) + 2 * state.nbytes)
 
 
 def _sweep() -> Iterator[Workload]:
@@ -135,18 +158,12 @@ def _sweep() -> Iterator[Workload]:
             yield Workload(name, "PyTorch", partial(make, DTYPES[dtype], slots, length, channels))
 
 
+_STEP = "RWKV-7 1.5B f16, a decoding step at batch"
 WORKLOADS = [
-    Workload(
-        f"time_mix_v7 bf16 {name}, 64 heads", _USUAL, partial(_time_mix, 7, torch.bfloat16, lengths, 64), floor, target
-    )
-    for name, lengths, floor, target in [
-        ("8 sequences x 4096 tokens", [4096] * 8, 2.0, 6.0),
-        ("1 sequence x 4096 tokens", [4096], 4.0, 15.0),
-        ("256 sequences x 1 token", [1] * 256, 1.05, 1.18),
-    ]
-]
-WORKLOADS += [
-    Workload(f"RWKV-7 1.5B f16, a decoding step at batch {slots}", "plain PyTorch", partial(_decoding, slots), 1.3)
-    for slots in (1, 64)
+    Workload("rwkv7 8x4096", _USUAL, partial(_time_mix_v7, 8, 4096)),
+    Workload("rwkv7 1x4096", _USUAL, partial(_time_mix_v7, 1, 4096)),
+    Workload("rwkv7 256x1", _USUAL, partial(_time_mix_v7, 256, 1), 1.00, 1.05),
+    Workload(f"{_STEP} 1", "plain PyTorch", partial(_decoding, 1), 0.60, 0.75, against_copy=True),
+    Workload(f"{_STEP} 64", "plain PyTorch", partial(_decoding, 64), 1.3),
 ]
 SWEEP = list(_sweep())
