@@ -38,7 +38,7 @@ def plan_gather(plan: Plan, conv: Convolution, traits: Traits) -> bool:
     span = _span(conv, traits, tiles, depth=32 if mma else 16)
     splits, channels_vary_first = cdiv(conv.reduction, span), conv.weight.is_channels_last
     weights = transposed_filters(plan, conv, traits, conv.dtype if mma else "f32")
-    output = product_output(plan, conv, splits)
+    output = product_output(plan, conv, splits, range(conv.pixels))
     variant = Variant.of(
         "conv/implicit_gather.ptx",
         traits,
@@ -74,5 +74,5 @@ def plan_gather(plan: Plan, conv: Convolution, traits: Traits) -> bool:
     why = f"{conv.group_out} output channels share each tap, of {conv.group_in} input channel(s)"
     plan.steps.append(Step.of(variant, (tiles, splits), arguments, why, spreads=True))
     if splits > 1:
-        add_finish(plan, conv, output, traits)
+        add_finish(plan, conv, output, range(conv.pixels), traits)
     return True

@@ -11,6 +11,7 @@ from .problem import SMALL, Convolution
 _GROUPS = (4, 8, 16, 32)
 _MOST_TAPS = 9
 _MOST_PIXELS = 512
+_LEAST_PIXELS = 256  # of an image, to repay loading the filters of the widest groups
 _BLOCKS_PER_SM = 2  # for which pieces are made smaller
 
 
@@ -19,6 +20,8 @@ def plan_grouped(plan: Plan, conv: Convolution, traits: Traits) -> bool:
     if not (conv.group_in == conv.group_out in _GROUPS and conv.taps <= _MOST_TAPS and conv.channels_last):
         return False
     if not (images.has_aligned_pixels(8, channels) and conv.has_small_counts and images.pixel < SMALL // 2):
+        return False
+    if conv.group_in == _GROUPS[-1] and conv.output_pixels < _LEAST_PIXELS:
         return False
     epilogue, slice_channels = epilogue_of(conv, True), 16 if channels <= 16 else 32 if channels <= 32 else 64
     variant = Variant.of(

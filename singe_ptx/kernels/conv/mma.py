@@ -25,7 +25,7 @@ def plan_mma(plan: Plan, conv: Convolution, traits: Traits) -> bool:
     least_stages = 2 if traits.arch < 80 else 3
     tiles = [tile for tile in MMA_TILES if least_stages * 128 * (tile.rows + tile.columns) <= traits.shared_bytes]
     tiling = choose_tiling(Sizes(conv.pixels, conv.group_out, conv.groups, cdiv(chunks * conv.taps, 8)), tiles, traits)
-    tile, output = tiling.tile, product_output(plan, conv, tiling.splits)
+    tile, output = tiling.tile, product_output(plan, conv, tiling.splits, range(conv.pixels))
     variant = Variant.of(
         "conv/implicit_mma.ptx",
         traits,
@@ -59,5 +59,5 @@ def plan_mma(plan: Plan, conv: Convolution, traits: Traits) -> bool:
     why = f"channels come in chunks of 8; the cheapest cut is {tiling}"
     plan.steps.append(Step.of(variant, grid, arguments, why, spreads=True))
     if tiling.splits > 1:
-        add_finish(plan, conv, output, traits)
+        add_finish(plan, conv, output, range(conv.pixels), traits)
     return True

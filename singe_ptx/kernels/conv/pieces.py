@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ..arithmetic import cdiv, divisors
+from ..arithmetic import cdiv, divisors, round_up
 from ..plan import Argument
 from .arguments import geometry
 from .problem import Axis, Convolution
@@ -31,7 +31,10 @@ class Pieces(NamedTuple):
         rows, columns = conv.height, conv.width
         width = min(pixels, _fitting(columns, cells // _covered(rows, 1)))
         if width < columns.output:
-            return cls(conv, 1, width // _ROW_PART * _ROW_PART) if width >= _ROW_PART else None
+            if width < _ROW_PART:
+                return None
+            parts = cdiv(columns.output, width - width % _ROW_PART)
+            return cls(conv, 1, round_up(cdiv(columns.output, parts), _ROW_PART))
         height = min(pixels // columns.output, _fitting(rows, cells // _covered(columns, columns.output)))
         return cls(conv, cdiv(rows.output, cdiv(rows.output, height)), columns.output)
 

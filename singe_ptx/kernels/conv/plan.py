@@ -16,7 +16,7 @@ from .gather import count_tiles, has_mma, plan_gather
 from .grouped import plan_grouped
 from .images import Images, add_copy, rearranged
 from .mma import plan_mma
-from .problem import Convolution
+from .problem import Axis, Convolution
 from .wgmma import plan_wgmma
 
 # It adds its steps and returns True, or returns False if its kernel cannot take the problem.
@@ -57,6 +57,9 @@ def _planners(conv: Convolution, traits: Traits) -> Iterator[Planner]:
     is_mma, is_wide = has_mma(conv, traits), conv.group_in >= _PACKED_CHANNELS
     if is_mma:
         yield plan_grouped
+    # TMA is slow to pad rows with zeros, and a narrow 1 x 1 layer has nothing to hide that behind.
+    if is_mma and conv.taps == 1 and conv.group_in % 64 and conv.group_out <= 64 and pack.is_usable(conv.input, conv):
+        yield plan_mma
     if traits.has_wgmma and conv.dtype != "f32" and _wgmma_pays(conv, traits):
         yield plan_wgmma
     if is_wide and not conv.sums_too_many:
@@ -101,6 +104,41 @@ def _regular(plan: Plan, conv: Convolution, traits: Traits) -> Convolution:
     return conv
 
 
+def _folded(conv: Convolution) -> Convolution:
+    """Where filters tile channels-last images, a row of patches can count as an image, and a patch's rows as pixels."""
+    rows, columns, channels, out = conv.height, conv.width, conv.group_in, conv.out
+    are_tiled = all(
+        each == Axis.of(each.output * each.kernel, each.output, each.kernel, each.kernel, 1, 0)
+        for each in (rows, columns)
+    )
+    are_dense = all(each.is_channels_last and each.pixel == channels for each in (conv.input, conv.weight))
+    if not (
+        are_tiled
+        and are_dense
+        and conv.groups == 1 < min(columns.kernel, columns.output)
+        and conv.input.is_matrix
+        and not out.is_planar
+    ):
+        return conv
+
+    def viewed(images: Images, shape: tuple[int, int, int, int], pixel: int, image: int | None = None) -> Images:
+        strides = shape[2] * shape[3] * pixel if image is None else image, 1, shape[3] * pixel, pixel
+        return Images.of(images.pointer, images.layout._replace(shape=shape, strides=strides))
+
+    batch, wide = conv.batch * rows.output, channels * columns.kernel
+    results = batch, conv.group_out, 1, columns.output
+    return conv._replace(
+        batch=batch,
+        group_in=wide,
+        height=Axis(rows.kernel, 1, rows.kernel),
+        width=Axis(columns.output, columns.output),
+        input=viewed(conv.input, (batch, wide, rows.kernel, columns.output), wide),
+        weight=viewed(conv.weight, (conv.group_out, wide, rows.kernel, 1), wide, conv.weight.image),
+        out=viewed(out, results, out.pixel),
+        residual=conv.residual and viewed(conv.residual, results, conv.residual.pixel),
+    )
+
+
 def _plan_product(copies: Plan, conv: Convolution, traits: Traits, allowed_bytes: int) -> Plan:
     why = "the input is empty"
     if conv.group_in and conv.input_pixels:
@@ -119,7 +157,7 @@ def plan_convolution(conv: Convolution, traits: Traits) -> Plan:
     layouts = [each.layout for each in (conv.input, conv.weight, conv.out, conv.residual) if each]
     operand_bytes = sum(min(layout.size, layout.span) * layout.itemsize for layout in layouts)
     allowed = min(operand_bytes + SPARE_SCRATCH_BYTES, copies.scratch_bytes + _MAX_PACKED_BYTES)
-    plan = _plan_product(copies, regular, traits, allowed)
+    plan = _plan_product(copies, _folded(regular), traits, allowed)
     if regular.out is not conv.out:
         add_copy(plan, conv.out, regular.out, traits)
     return plan

@@ -8,7 +8,7 @@ from .pieces import Pieces
 from .problem import SMALL, Convolution
 
 MOST_CHANNELS = 4
-_TILE_PIXELS, _FETCHES = 32, 5
+_FEW_TAPS = 16  # for which gathering is faster, unless pieces are whole rows with a short stride
 
 
 def plan_stem(plan: Plan, conv: Convolution, traits: Traits) -> bool:
@@ -22,13 +22,11 @@ def plan_stem(plan: Plan, conv: Convolution, traits: Traits) -> bool:
         **output.constants(),
         RUN=run,
         INPUTS=conv.group_in,
-        TILE_M=_TILE_PIXELS,
         TILE_N=tile_channels,
-        FETCHES=_FETCHES,
     )
     limits, group_tiles = variant.exports, cdiv(conv.group_out, tile_channels)
-    pieces = Pieces.within(conv, limits["MOST_WARPS"] * _TILE_PIXELS, limits["PATCH_CELLS"])
-    if not pieces:
+    pieces = Pieces.within(conv, limits["MOST_WARPS"] * limits["TILE_M"], limits["PATCH_CELLS"])
+    if not pieces or (conv.taps <= _FEW_TAPS and (pieces.across > 1 or columns.stride > 2)):
         return False
     vector = 16 // conv.out.itemsize
     if conv.channels_last:
@@ -45,7 +43,7 @@ def plan_stem(plan: Plan, conv: Convolution, traits: Traits) -> bool:
     ):
         return False
 
-    warps = cdiv(pieces.height * pieces.width, _TILE_PIXELS)
+    warps = cdiv(pieces.height * pieces.width, limits["TILE_M"])
     arguments: dict[str, Argument] = {
         **output.arguments(),
         **image_groups(conv),

@@ -44,8 +44,11 @@ class Tiling(NamedTuple):
         down, across, length = cdiv(rows, tile.rows * tile.cluster), cdiv(columns, tile.columns), cdiv(stages, splits)
         splits = cdiv(stages, length)
         waves = cdiv(down * across * groups * splits, max(1, traits.sm_count // tile.cluster))
-        storing = tile.rows * tile.columns * 2 / machine.STORED_BYTES
-        total = waves * (max(length * tile.nanoseconds, storing) + _TILE_NANOSECONDS) + storing
+        chunks = cdiv(min(columns, tile.columns), 32)
+        # Each stage hides the store of one chunk of the tile before.
+        each = length * tile.nanoseconds + max(0, chunks - length) * _CHUNK_NANOSECONDS + _TILE_NANOSECONDS
+        total = waves * each + tile.rows * tile.columns * 2 / machine.STORED_BYTES
+        total += _CLUSTER_NANOSECONDS * (tile.cluster > 1)
         if splits > 1:
             total += _SUM_NANOSECONDS + machine.cached_nanoseconds(
                 _SUM_PASSES * splits * rows * columns * groups, traits
@@ -67,12 +70,15 @@ class Tiling(NamedTuple):
 
 
 WGMMA_TILES = [
-    Tile(128, 256, 580),
-    Tile(192, 128, 450),
+    Tile(128, 256, 600, cluster=2),
+    Tile(128, 256, 610),
+    Tile(192, 128, 490),
+    Tile(128, 160, 410),
     Tile(128, 128, 330),
-    Tile(192, 96, 380),
-    Tile(192, 64, 330),
-    Tile(128, 64, 240),
+    Tile(192, 96, 430),
+    Tile(192, 64, 350),
+    Tile(128, 64, 260),
+    Tile(64, 128, 215),
     Tile(64, 64, 170, blocks=2),
 ]
 MMA_TILES = [
@@ -83,7 +89,7 @@ MMA_TILES = [
     Tile(64, 64, 240, (32, 32)),
 ]
 
-_TILE_NANOSECONDS = 370
+_TILE_NANOSECONDS, _CHUNK_NANOSECONDS, _CLUSTER_NANOSECONDS = 700, 500, 1500
 _SUM_NANOSECONDS = 1500
 _SUM_PASSES = 24  # bytes through the L2 that a partial sum costs as much as
 _LEAST_SPLIT_STAGES = 3

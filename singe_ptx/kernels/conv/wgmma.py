@@ -92,6 +92,7 @@ def _leaves_by_tma(conv: Convolution, output: Output) -> bool:
 def _cut_rows(sizes: Sizes, conv: Convolution, traits: Traits, may_split: bool) -> dict[range, Tiling]:
     """A tiling for each span of pixels. What would make a last, nearly empty wave gets a launch of its own."""
     tiles = [tile for tile in WGMMA_TILES if tile.rows * tile.columns <= _MAX_ROUNDED_SUMS or not conv.sums_too_many]
+    tiles = [tile for tile in tiles if tile.cluster == 1 or sizes.columns % tile.columns == 0]
     whole, tile = choose_tiling(sizes, tiles, traits, may_split), tiles[0]
     blocks_across = cdiv(sizes.columns, tile.columns) * sizes.groups * tile.cluster
     waves = sizes.rows // (tile.rows * tile.cluster) * blocks_across // traits.sm_count
@@ -99,7 +100,7 @@ def _cut_rows(sizes: Sizes, conv: Convolution, traits: Traits, may_split: bool) 
     if 0 < cut < sizes.rows:
         head = Tiling.of(sizes._replace(rows=cut), tile, 1, traits)
         if head.nanoseconds + machine.LAUNCH_NANOSECONDS < whole.nanoseconds:
-            tail = choose_tiling(sizes._replace(rows=sizes.rows - cut), tiles, traits, may_split=False)
+            tail = choose_tiling(sizes._replace(rows=sizes.rows - cut), tiles, traits, may_split)
             if head.nanoseconds + 2 * machine.LAUNCH_NANOSECONDS + tail.nanoseconds < whole.nanoseconds:
                 return {range(cut): head, range(cut, sizes.rows): tail}
     return {range(sizes.rows): whole}
@@ -123,23 +124,26 @@ def plan_wgmma(plan: Plan, conv: Convolution, traits: Traits) -> bool:
     images = None if reads_planes else pack.images_of(plan, conv, traits, in_place)
 
     for span, tiling in spans.items():
-        tile, output = tiling.tile, product_output(plan, conv, tiling.splits)
+        tile, output = tiling.tile, product_output(plan, conv, tiling.splits, span)
         out, out_map = output.epilogue.out, None
         if _leaves_by_tma(conv, output):
             out_map, output.run = tensor_map(out, (32, 16), 32 * out.layout.itemsize), 0
             output.epilogue = output.epilogue._replace(stand_by=conv.dtype if tiling.splits == 1 else "")
         # TMA is slow to fill whole rows with zeros, so a box is no higher than its matrix.
         height = tile.rows if reads_planes else min(tile.rows, sizes.rows)
-        width = min(tile.columns, conv.group_out) if tile.cluster == 1 else tile.columns
+        edge = conv.group_out % tile.columns or tile.columns
         pieces = tiling.down * tiling.across * conv.groups * tiling.splits
         arguments = output.arguments(out_map) | tiling.arguments()
         arguments |= {
-            "weight_map": _weight_map(conv, filters, width // tile.cluster),
+            "weight_map": _weight_map(conv, filters, min(tile.columns, conv.group_out) // tile.cluster),
+            "edge_map": _weight_map(conv, filters, edge),
             "pieces": pieces,
             "first_row": span.start,
+            "skipped_rows": span.start if tiling.splits > 1 else 0,
             "rows": span.stop,
             "reduction": reduction,
-            "loaded_bytes": 128 * (height + width),
+            "whole_bytes": 128 * (height + tile.columns),
+            "edge_bytes": 128 * (height + edge),
             "group_out": conv.group_out,
             "group_in": conv.group_in,
             **divisors(by_taps=conv.taps, by_depth=depth, by_group_out=conv.group_out),
@@ -165,5 +169,5 @@ def plan_wgmma(plan: Plan, conv: Convolution, traits: Traits) -> bool:
         grid = tile.cluster * min(max(1, traits.sm_count // tile.cluster), pieces)
         plan.steps.append(Step.of(variant, grid, arguments, f"Hopper, and many channels; the cheapest cut is {tiling}"))
         if tiling.splits > 1:
-            add_finish(plan, conv, output, traits)
+            add_finish(plan, conv, output, span, traits)
     return True

@@ -116,8 +116,8 @@ def test_crops_and_odd_addresses(device, layer, layout, residual, offset):
 def test_each_of_hoppers_tiles(device, only, tile, layout):
     """A block takes several, the last of which hang over both edges."""
     only(wgmma, "WGMMA_TILES", [tile])
-    shape = (3, 64, tile.rows // 16 + 1, 16)
-    plan = check_layer(device, "f16", shape, tile.columns + 40, (2, 1), input=layout, padding=(1, 0), residual=layout)
+    shape, channels = (3, 64, tile.rows // 16 + 1, 16), tile.columns + 40 * (tile.cluster == 1)
+    plan = check_layer(device, "f16", shape, channels, (2, 1), input=layout, padding=(1, 0), residual=layout)
     assert f"TILE_M={tile.rows} TILE_N={tile.columns}" in plan or not device.traits.has_wgmma
 
 
@@ -154,7 +154,7 @@ def test_depthwise_filters(device, type, kernel, stride):
         ((1, 72, 9, 12), 3, 1, 1, 9),  # a second slice that is nearly empty
         ((1, 16, 2, 290), (1, 3), (1, 1), (1, 2), 1),  # parts of a row
         ((2, 32, 9, 8), (3, 2), 2, 1, 2),
-        ((1, 96, 5, 6), 3, 1, (2, 1), 3),
+        ((1, 96, 18, 16), 3, 1, (2, 1), 3),
         ((1, 8, 1, 3), 1, 1, 1, 2),  # fewer cells than threads
     ],
 )
@@ -164,9 +164,36 @@ def test_narrow_groups(device, shape, kernel, stride, dilation, groups):
 
 
 @pytest.mark.tiers(90)
-def test_a_nearly_empty_last_wave_is_a_launch_of_its_own(device):
-    plan = check_layer(device, "f16", (1, 256, 20, 26), 256, 3, padding=1, residual="in place")
-    assert_planned(device, " ".join(files(plan)), "implicit_wgmma.ptx ptx/conv/implicit_wgmma.ptx")
+@pytest.mark.parametrize(
+    ("kernel", "stride", "dilation"), [(3, 1, 3), ((1, 3), 1, 2), ((9, 31), 1, 1), (13, 2, 1), ((7, 20), 1, 2)]
+)
+def test_dilated_and_large_depthwise_filters(device, kernel, stride, dilation):
+    def spoil(images):
+        images[0, 0, -1, 0] = np.inf
+
+    plan = check_layer(device, "f16", (1, 8, 17, 40), 8, kernel, stride, 2, dilation, 8, residual="last", spoil=spoil)
+    assert files(plan) == ["ptx/conv/depthwise.ptx"]
+
+
+@pytest.mark.tiers(90)
+@pytest.mark.parametrize(
+    ("shape", "kernel", "expected"),
+    [
+        ((2, 3, 32, 48), 16, "wgmma"),
+        ((2, 3, 14, 28), 14, "to_f16_v1"),
+        ((2, 3, 8, 12), 4, "UNIT=4"),
+        ((2, 32, 3, 6), (1, 2), "wgmma"),
+    ],
+)
+def test_filters_that_tile_the_image_read_their_rows_as_channels(device, shape, kernel, expected):
+    assert expected in check_layer(device, "f16", shape, 72, kernel, kernel, output="slice", residual="last")
+
+
+@pytest.mark.tiers(90)
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_nearly_empty_last_wave_is_a_launch_of_its_own(device, layout):
+    plan = check_layer(device, "f16", (1, 512, 20, 26), 256, 3, padding=1, output=layout, residual="in place")
+    assert_planned(device, " ".join(files(plan)), "wgmma.ptx ptx/conv/implicit_wgmma.ptx ptx/conv/finish.ptx")
 
 
 @pytest.mark.tiers(90)
@@ -198,8 +225,8 @@ def test_the_limits_of_im2col(device, shape, kernel, stride, padding, dilation, 
 @pytest.mark.parametrize(
     ("shape", "channels_out", "kernel", "stride", "padding", "dilation", "groups"),
     [
-        ((9, 3, 32, 32), 96, 4, 4, 0, 1, 1),  # several pieces to a block, and narrow tiles
-        ((1, 1, 1, 1208), 16, (1, 9), (1, 2), (0, 4), 1, 1),  # parts of a row
+        ((9, 3, 32, 32), 96, 5, 4, 1, 1, 1),  # several pieces to a block, and narrow tiles
+        ((1, 1, 1, 1208), 16, (1, 17), (1, 2), (0, 8), 1, 1),  # parts of a row
         ((1, 4, 22, 24), 64, (3, 2), 1, (2, 1), (1, 2), 1),  # a last piece with fewer rows
         ((2, 4, 4, 6), 48, (8, 7), 1, (4, 3), 1, 2),
         ((1, 2, 3, 8), 32, 1, 1, 0, 1, 1),
