@@ -1,4 +1,4 @@
-"""Elementwise operations on f16, bf16 and f32, and the lookup of rows. Any view is read in place."""
+"""Elementwise operations on f16, bf16 and f32, and the lookup of rows. Views are read in place."""
 
 import math
 from itertools import zip_longest
@@ -24,7 +24,8 @@ def _binary(name: str, a: Any, b: Any) -> Any:
         raise ArgumentError(f"b: expected dtype {a.dtype}, that of a, or bool; got {b.dtype}")
     pairs = zip_longest(arrays[0].shape[::-1], arrays[-1].shape[::-1], fillvalue=1)
     out = empty(like, tuple([m if n == 1 else n for m, n in pairs][::-1]))
-    run(OF_VIEWS[name], out, a, b)
+    # A thread's walk can suit one transposed operand, the first.
+    run(OF_VIEWS[name], out, a, rows_of(b) if len(arrays) == 2 and b.shape and b.layout.strides[-1] else b)
     return out
 
 

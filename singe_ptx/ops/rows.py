@@ -37,6 +37,12 @@ def _as_tensors(*views: Any) -> list[Any]:
     return list(map(as_rows, views))
 
 
+def _summed(x: Any, start: int, stop: int) -> Any:
+    """As [outer, these axes, inner], unless its elements lie so far apart that a copy is quicker."""
+    view = _grouped(x, start, stop)
+    return view if view and (not x.recipe.device or view.shape[2] > 1 or view.layout.strides[1] <= 1) else None
+
+
 def _reduction(x: Any, axes: Any, is_mean: bool) -> Any:
     """Each run of neighbouring axes takes one pass. Sums stay in f32 from pass to pass."""
     rank, dtype = len(x.shape), x.dtype
@@ -54,8 +60,8 @@ def _reduction(x: Any, axes: Any, is_mean: bool) -> Any:
     spans = [(run[0], run[-1] + 1) for run in runs] or [(0, 0)]
     while spans:
         start, stop = spans.pop()
-        view = _grouped(x, start, stop)
-        if not view and stop - start > 1 and (view := _grouped(x, stop - 1, stop)):  # rows with gaps between them
+        view = _summed(x, start, stop)
+        if not view and stop - start > 1 and (view := _summed(x, stop - 1, stop)):  # rows with gaps between them
             spans.append((start, stop - 1))
             start = stop - 1
         out = empty(x, x.shape[:start] + x.shape[stop:], "f32" if spans else dtype)
