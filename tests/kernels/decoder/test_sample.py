@@ -59,10 +59,14 @@ def test_every_mix_of_filters(device, dtype, columns, token_type, k_type):
 
 
 @pytest.mark.tiers(90)
-@pytest.mark.parametrize(("blocks", "columns"), [(1, 20000), (2, 4100), (3, 8200), (8, 28700)])
-def test_blocks_that_share_a_row(device, blocks, columns):
-    device, logits = with_sms(device, 11 * blocks), random((8, columns), np.float32, blocks, scale=3)
-    _, plan = check(device, logits, uniforms(8, blocks), **MIXES)
+@pytest.mark.parametrize(("blocks", "columns", "rows"), [(1, 20000, 8), (2, 4100, 8), (3, 8200, 4), (8, 28700, 1)])
+def test_blocks_that_share_a_row(device, blocks, columns, rows):
+    device, logits = (
+        with_sms(device, (4 * blocks * rows + 2) // 3),
+        random((rows, columns), np.float32, blocks, scale=3),
+    )
+    mixes = {name: np.roll(value, 4)[:rows] for name, value in MIXES.items()}
+    _, plan = check(device, logits, uniforms(rows, blocks), **mixes)
     assert f"{blocks} block(s)" in plan
 
 

@@ -91,6 +91,12 @@ def test_rows_with_more_pieces_than_a_warp_can_merge(device, operation):
 
 
 @pytest.mark.tiers(90)
+@pytest.mark.parametrize("name", ["recenter", "l2_norm"])
+def test_such_a_row_in_place(device, name):
+    assert "merge.ptx" in check_in_place(device, name, laid_out(random(270_000, np.float32) + np.float32(1)))
+
+
+@pytest.mark.tiers(90)
 @pytest.mark.parametrize(("dtype", "columns"), [(np.float16, 131072), (bfloat16, 100277)])
 def test_softmax_over_a_large_vocabulary(device, dtype, columns):
     _, plan = check_dense(device, "softmax", random((2, columns), dtype, scale=3))

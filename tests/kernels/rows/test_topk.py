@@ -13,9 +13,9 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # the referen
 DTYPES = [np.float16, bfloat16, np.float32]
 
 
-def check(device, x, k, dtype=None, renormalize=False, pad=0):
+def check(device, x, k, dtype=None, renormalize=False, pad=0, index=np.int32):
     shape, dtype = (*x.shape[:-1], k), dtype or x.dtype
-    values, indices = laid_out(poisoned(shape, dtype), pad), laid_out(poisoned(shape, np.int32), 2 * pad)
+    values, indices = laid_out(poisoned(shape, dtype), pad), laid_out(poisoned(shape, index), 2 * pad)
     plan = run(device, "topk", x, values, indices, renormalize)
     exact, places = topk(x, k)
     np.testing.assert_array_equal(indices, places)
@@ -35,6 +35,12 @@ def test_routers(device, experts, k):
 def test_vocabularies(device, columns, k, passes):
     plan = check(device, random((2, columns), DTYPES[(k + device.traits.tier // 7) % 3]), k)
     assert plan.count("topk.ptx") == passes
+
+
+@pytest.mark.tiers(90)
+@pytest.mark.parametrize("index", [np.uint32, np.int64])
+def test_other_index_types(device, index):
+    check(device, random((2, 3, 40), np.float16), 5, pad=1, index=index)
 
 
 @pytest.mark.tiers(90)
