@@ -3,18 +3,18 @@
 import argparse
 import importlib.util
 import json
-import multiprocessing
 import sys
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import closing
 from fnmatch import fnmatch
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import singe_ptx as sp
 
 from .report import Row, score_text, tables
+
+_SWEEP_SHARE = 4  # a sweep's shape takes this many times fewer turns
 
 
 def _chosen(table: str, patterns: list[str]) -> list[tuple[str, Any]]:
@@ -23,36 +23,28 @@ def _chosen(table: str, patterns: list[str]) -> list[tuple[str, Any]]:
     return [(family, each) for family, each in by_family(table) if _matches(patterns, family, each.name)]
 
 
-def _warm_share(patterns: list[str], sweeps: bool, share: int, shares: int) -> None:
-    from .timing import warm
+def _rows(patterns: list[str], sweeps: bool, rounds: int, jobs: int) -> Iterator[tuple[str, Row]]:
+    """Each with the name of its table in the results."""
+    from .timing import measure, warm
+    from .workers import Workers
 
-    chosen = _chosen("WORKLOADS", patterns) + (_chosen("SWEEP", patterns) if sweeps else [])
-    for _, workload in chosen[share::shares]:
-        with suppress(Exception):  # the timed run reports it
-            warm(workload)
-
-
-def _warm(patterns: list[str], sweeps: bool, jobs: int) -> None:
-    with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
-        list(pool.map(partial(_warm_share, patterns, sweeps, shares=jobs), range(jobs)))
-
-
-def _rows(table: str, patterns: list[str], rounds: int) -> list[Row]:
-    from .timing import measure
-
-    chosen, rows = _chosen(table, patterns), []
-    for number, (family, workload) in enumerate(chosen, 1):
-        row: Row = {"family": family, **{key: value for key, value in vars(workload).items() if key != "make"}}
-        try:
-            row |= measure(workload, rounds)._asdict()
-            outcome = (
-                f"{row['seconds'] * 1e6:.1f} us to {row['peer_seconds'] * 1e6:.1f}: {score_text(row, row['score'])}"
-            )
-        except Exception as error:  # one broken workload must not cost the rest of the run
-            row["error"] = outcome = f"{type(error).__name__}: {error}"[:500]
-        print(f"[{number}/{len(chosen)}] {workload.name}: {outcome}", file=sys.stderr, flush=True)
-        rows.append(row)
-    return rows
+    chosen = [("workloads", *each, rounds) for each in _chosen("WORKLOADS", patterns)]
+    chosen += [("sweep", *each, rounds // _SWEEP_SHARE + 1) for each in _chosen("SWEEP", patterns) if sweeps]
+    with closing(Workers(jobs)) as workers:
+        if jobs > 1:
+            workers.warm([workload for _, _, workload, _ in chosen], warm)
+        for number, (table, family, workload, turns) in enumerate(chosen, 1):
+            row: Row = {"family": family, **{key: value for key, value in vars(workload).items() if key != "make"}}
+            try:
+                row |= workers.call(measure, workload, turns)._asdict()
+                times = f"{row['seconds'] * 1e6:.1f} us to {row['peer_seconds'] * 1e6:.1f} of {row['peer']}"
+                outcome = f"{times}: {score_text(row, row['score'])}"
+                if row["score"] < (row["floor"] or 0):
+                    outcome += f", below the floor of {score_text(row, row['floor'])}"
+            except Exception as error:  # one broken workload must not cost the rest of the run
+                row["error"] = outcome = str(error)[:500] or "it did not finish"
+            print(f"[{number}/{len(chosen)}] {workload.name}: {outcome}", file=sys.stderr, flush=True)
+            yield table, row
 
 
 def _matches(patterns: list[str], family: str, name: str) -> bool:
@@ -84,8 +76,8 @@ def main(arguments: list[str] | None = None) -> int:
     parser.add_argument("--sweep", action="store_true", help="also time each family's seeded random shapes")
     parser.add_argument("--json", type=Path, default=Path("bench.json"), help="where to write (default: bench.json)")
     parser.add_argument("--profile", action="store_true", help="time nothing, and run each side once for a profiler")
-    parser.add_argument("--rounds", type=int, default=61, help="turns that each side takes (default: 61)")
-    parser.add_argument("--jobs", type=int, default=0, help="processes that first compile every side, in parallel")
+    parser.add_argument("--rounds", type=int, default=41, help="turns that each side takes (default: 41)")
+    parser.add_argument("--jobs", type=int, default=1, help="processes that first compile every side, in parallel")
     options = parser.parse_args(arguments)
     if not importlib.util.find_spec("torch") or not importlib.import_module("torch").cuda.is_available():
         parser.error("this needs an NVIDIA GPU, and PyTorch built for CUDA as the peer")
@@ -97,20 +89,28 @@ def main(arguments: list[str] | None = None) -> int:
     from .host import host_costs
     from .models import whole_models
 
-    if options.jobs:
-        _warm(options.patterns, options.sweep, options.jobs)
     results: dict[str, Any] = {
         "card": sp.get_device("cuda").name,
         "driver": f"CUDA {'.'.join(map(str, driver.version()))}",
         "torch": sys.modules["torch"].__version__,
-        "host": host_costs() if not options.patterns or "host" in options.patterns else {},
-        "models": list(whole_models()) if not options.patterns or "models" in options.patterns else [],
-        "workloads": _rows("WORKLOADS", options.patterns, options.rounds),
-        "sweep": _rows("SWEEP", options.patterns, options.rounds) if options.sweep else [],
+        "host": {},
+        "models": [],
+        "workloads": [],
+        "sweep": [],
     }
+
+    def save() -> None:
+        options.json.write_text(json.dumps(results, indent=1) + "\n")
+
+    for table, row in _rows(options.patterns, options.sweep, options.rounds, max(options.jobs, 1)):
+        results[table].append(row)
+        save()
+    for table, measure in ("models", whole_models), ("host", host_costs):
+        if not options.patterns or table in options.patterns:
+            results[table] = measure()
+            save()
     if not (results["host"] or results["models"] or results["workloads"] or results["sweep"]):
         parser.error("no workload has such a name")
-    options.json.write_text(json.dumps(results, indent=1) + "\n")
     print(f"{results['card']}, {results['driver']}, PyTorch {results['torch']}\n\n{tables(results)}")
     return int(any("error" in row for row in results["workloads"] + results["sweep"]))
 

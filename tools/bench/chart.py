@@ -2,29 +2,42 @@
 
 import argparse
 import json
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
 from matplotlib import pyplot, ticker
 
+from .report import by_family, ratio
+
 _WIN, _LOSS = "#2f7fb8", "#d9822b"
 
 
 def draw(results: dict[str, Any], path: Path) -> None:
-    rows = [row for row in results["workloads"] if "error" not in row]
-    ratios = [row["peer_seconds"] / row["seconds"] for row in rows]
-    with pyplot.rc_context({"font.size": 8, "svg.fonttype": "none", "svg.hashsalt": ""}):
-        figure, axes = pyplot.subplots(figsize=(9, 0.9 + 0.16 * len(rows)), layout="constrained")
-        colors = [_WIN if ratio >= 1 else _LOSS for ratio in ratios]
-        bars = axes.barh([row["name"] for row in rows], [ratio - 1 for ratio in ratios], left=1, color=colors)
-        axes.bar_label(bars, [f"{ratio:.2f}x" for ratio in ratios], padding=2)
+    """A dot for each workload whose peer is not ourselves."""
+    rows = [row for row in results["workloads"] if "error" not in row and not row["peer"].startswith("our")]
+    families, widest = dict(by_family(rows)), max(map(ratio, rows)) * 1.1
+    with pyplot.rc_context({"font.size": 9, "svg.fonttype": "none", "svg.hashsalt": ""}):
+        figure, axes = pyplot.subplots(figsize=(10, 0.9 + 0.42 * len(families)), layout="constrained")
+        for line, members in enumerate(families.values()):
+            ratios = list(map(ratio, members))
+            heights = [line + 0.13 * ((number + 2) % 5 - 2) for number in range(len(ratios))]
+            axes.scatter(ratios, heights, 16, [_WIN if each >= 1 else _LOSS for each in ratios], linewidths=0)
+            axes.axhspan(line - 0.5, line + 0.5, color="0.96" if line % 2 else "white", zorder=0)
+        labels = [f"{title}\n{_peers(members)}" for title, members in families.items()]
+        axes.set_yticks(range(len(labels)), labels)
         axes.axvline(1, color="black", linewidth=0.8)
-        axes.set(xscale="log", xlim=(min(*ratios, 1) / 1.5, max(ratios) * 1.5), ylim=(len(rows) - 0.4, -0.6))
-        axes.set_xticks([tick for tick in (1, 2, 4, 8, 16, 32) if tick < max(ratios) * 1.5])
+        axes.set(xscale="log", xlim=(min(*map(ratio, rows), 1) / 1.1, widest), ylim=(len(families) - 0.5, -0.5))
+        axes.set_xticks([tick for tick in (0.75, 1, 1.25, 1.5, 2, 3, 4, 8, 16, 32) if tick < widest])
         axes.xaxis.set(major_formatter=ticker.StrMethodFormatter("{x:g}x"), minor_locator=ticker.NullLocator())
         axes.spines[["top", "right"]].set_visible(False)
-        figure.suptitle(f"Speed relative to the peer, mostly PyTorch {results['torch']}, on an {results['card']}")
+        figure.suptitle(f"Speed relative to the fastest peer, on an {results['card']}")
         figure.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)
+
+
+def _peers(rows: list[dict[str, Any]]) -> str:
+    commonest = Counter(row["peer"].partition(",")[0] for row in rows).most_common(2)
+    return f"({', '.join(name for name, _ in commonest)})"
 
 
 def main() -> None:

@@ -7,8 +7,20 @@ from typing import Any
 import torch
 
 
+def _fits(config: Any) -> bool:
+    return bool(config.num_warps <= 8 and config.num_stages <= 3 and max(config.kwargs.values(), default=0) <= 64)
+
+
 @cache
 def _kernels() -> Any:
+    """Its autotuning would compile for many minutes, so it loses the settings that are too large for a head of 64."""
+    from triton.runtime.autotuner import Autotuner
+
+    def prune(tuner: Any, arguments: Any, original: Any = Autotuner.prune_configs) -> Any:
+        configs = original(tuner, arguments)
+        return [each for each in configs if not tuner.base_fn.__module__.startswith("fla.") or _fits(each)] or configs
+
+    Autotuner.prune_configs = prune
     from fla.ops import rwkv7
 
     return rwkv7

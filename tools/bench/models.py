@@ -1,7 +1,6 @@
 """Whole models of Llama 3's shapes, with random weights, through the generation example."""
 
 import time
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -46,12 +45,13 @@ def _generation(model: Model, batch: int) -> Row:
     return {"batch": batch, "tokens_per_second": count / seconds, "bytes_per_second": engine.bytes_read() / seconds}
 
 
-def whole_models() -> Iterator[Row]:
+def whole_models() -> list[Row]:
     from tools.examples.generate.__main__ import peak_bandwidth
 
     from .timing import copy_bytes_per_second
 
+    rows = []
     for name, format in _MODELS:
         model, limits = _model(name, format), {"peak": peak_bandwidth(), "copy": copy_bytes_per_second()}
-        for batch in 1, 32:
-            yield {"name": f"{name}, {format or 'bf16'}", **_generation(model, batch), **limits}
+        rows += [{"name": f"{name}, {format or 'bf16'}", **_generation(model, batch), **limits} for batch in (1, 32)]
+    return rows

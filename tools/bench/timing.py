@@ -1,7 +1,9 @@
 """The method: CUDA-graph replays timed with events, the sides taking turns, over input sets that exceed the L2."""
 
+import gc
 import statistics
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -10,11 +12,12 @@ import torch
 
 from .workload import Case, Workload
 
-ROUNDS = 61  # half a second, in which the clock settles under the card's power limit
-_HEAT_ROUNDS = 5
+ROUNDS = 41  # a third of a second, in which the clock settles under the card's power limit
+_HEAT_ROUNDS = 3
 _REPLAY_SECONDS = 2e-3  # a graph repeats its calls until it takes about this long
 _MAX_CALLS = 256
 _CACHE_MULTIPLE = 4  # with less, eviction hints could keep a useful part of the inputs in the L2
+_KEPT_BYTES = 2**31  # by a process that waits for its turn
 
 Calls = Sequence[Callable[[], Any]]
 
@@ -26,12 +29,13 @@ class Result(NamedTuple):
     peer: str
 
 
-def _checked(workload: Workload) -> tuple[Case, list[str]]:
+def _checked(workload: Workload, tunes_cudnn: bool = True) -> tuple[Case, list[str]]:
     """A first case, and the names of the rivals that are installed."""
     torch.manual_seed(0)
     torch.set_grad_enabled(False)
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
-    torch.backends.cudnn.benchmark = True
+    torch.backends.cudnn.benchmark = tunes_cudnn
+    torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 1024
     case, installed = workload.make(), []
     for name, rival in case.rivals.items():
         with suppress(ImportError):
@@ -44,8 +48,16 @@ def _checked(workload: Workload) -> tuple[Case, list[str]]:
 
 
 def warm(workload: Workload) -> None:
-    """Fills the compilers' caches on disk."""
-    _checked(workload)
+    """Compiles every side. Others share the GPU meanwhile, so cuDNN's choices stay in a thread that then ends."""
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(_checked, workload, tunes_cudnn=False).result()
+    _free_memory()
+
+
+def _free_memory() -> None:
+    if torch.cuda.memory_reserved() > _KEPT_BYTES:
+        gc.collect()
+        torch.cuda.empty_cache()
 
 
 def show_to_profiler(workload: Workload) -> None:
@@ -58,6 +70,12 @@ def show_to_profiler(workload: Workload) -> None:
 
 
 def measure(workload: Workload, rounds: int = ROUNDS) -> Result:
+    result = _race(workload, rounds)
+    _free_memory()
+    return result
+
+
+def _race(workload: Workload, rounds: int) -> Result:
     first, rivals = _checked(workload)
     cache_bytes = torch.cuda.get_device_properties().L2_cache_size
     cases = [

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from typing import Any, Protocol
 
 import torch
@@ -54,8 +54,13 @@ class Workload:
 
 @cache
 def compiled(function: Callable[..., Any]) -> Any:
-    torch._dynamo.config.recompile_limit = 64
-    return torch.compile(function, dynamic=False, fullgraph=True)
+    # A choice that was timed while other processes compiled must not be kept on disk.
+    return torch.compile(function, dynamic=False, fullgraph=True, options={"autotune_local_cache": False})
+
+
+def also_compiled(function: Callable[..., Any], *arguments: Any) -> dict[str, Callable[[], Any]]:
+    """As a case's rivals. The function may be a closure, so it is not kept."""
+    return {"torch.compile": partial(compiled.__wrapped__(function), *arguments)}
 
 
 def beside(ours: Callable[[], Any], peer: Callable[[], Any], nbytes: int, tolerance: float, **rivals: Any) -> Case:

@@ -41,8 +41,10 @@ def streamed_tiling(problem: Attention, traits: Traits) -> Tiling:
 
 
 def _variant(problem: Attention, tiling: Tiling, schedule: str, traits: Traits) -> Variant:
-    constants = {"CACHE": problem.cache_dtype, "SCHEDULE": schedule, "WARPS": tiling.warps, "STAGES": tiling.stages}
-    return variant_of("attention/decode_mma.ptx", problem, traits, 32, HINT=tiling.hint, **constants)
+    sizes = {"WARPS": tiling.warps, "STAGES": tiling.stages, "HINT": tiling.hint}
+    return variant_of(
+        "attention/decode_mma.ptx", problem, traits, 32, CACHE=problem.cache_dtype, SCHEDULE=schedule, **sizes
+    )
 
 
 def cluster_of(problem: Attention, tiles: Tiles, traits: Traits) -> int:

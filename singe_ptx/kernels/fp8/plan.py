@@ -21,14 +21,14 @@ from .quantize import quantized
 # Their times are for 64 of the reduction, which is half a stage.
 BLOCK_TILES = (
     Tile(128, 256, 330),
-    Tile(128, 256, 335, cluster=2),
+    Tile(128, 256, 335, cluster=2, overhead=1170),
     Tile(128, 128, 180),
     Tile(64, 128, 125),
     Tile(64, 64, 90),
 )
 CHANNEL_TILES = (
     Tile(128, 192, 235),
-    Tile(128, 192, 235, cluster=2),
+    Tile(128, 192, 235, cluster=2, overhead=1170),
     Tile(128, 128, 170),
     Tile(64, 128, 125),
     Tile(64, 64, 85),

@@ -111,6 +111,8 @@ def _suits(tile: Tile, extent: Extent, traits: Traits) -> bool:
     ring_bytes = (2 if traits.arch < 80 else 3) * 128 * (tile.rows + tile.columns)
     if not has_whole_boxes or ring_bytes > traits.shared_bytes:
         return False
+    if extent.rows <= tile.rows * (tile.cluster - 1) or extent.columns <= tile.columns * (tile.abreast - 1):
+        return False  # a block of the cluster would have nothing to do
     if tile.blocks > 1:  # such blocks may crowd onto one SM, which is harmless only while memory bounds them
         return extent.rows <= tile.rows
     return tile.rows <= 32 or extent.rows > 32 or not extent.lhs_k_major

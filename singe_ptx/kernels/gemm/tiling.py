@@ -55,6 +55,7 @@ class Tile(NamedTuple):
     cluster: int = 1  # blocks, one above the other, that share the loads of rhs
     blocks: int = 1  # that an SM holds: with 2, the next launch sets up while this one runs
     abreast: int = 1  # or 2 such columns of blocks, which share the loads of lhs
+    overhead: float = 370  # nanoseconds for each tile, whatever its reduction
 
     def clusters(self, traits: Traits) -> int:
         """How many run at once. Large ones leave some SMs over."""
@@ -77,21 +78,25 @@ class Tiling(NamedTuple):
         return down * across * product.batches * self.splits
 
 
+def _wgmma_tiles(rows: int, columns: int, nanoseconds: float, *clusters: tuple[int, int]) -> list[Tile]:
+    """The tile alone, and in clusters of so many blocks down and across."""
+    alone = Tile(rows, columns, nanoseconds, overhead=220)
+    return [alone, *(alone._replace(cluster=down, abreast=across, overhead=3350) for down, across in clusters)]
+
+
 WGMMA_TILES = (
-    Tile(128, 256, 580),
-    Tile(128, 256, 630, cluster=2),
-    Tile(128, 224, 510),
-    Tile(128, 192, 440),
-    Tile(128, 160, 370),
-    Tile(128, 128, 290),
-    Tile(128, 128, 330, cluster=2),
-    Tile(128, 64, 180),
-    Tile(64, 256, 290),
-    Tile(64, 192, 215),
-    Tile(64, 128, 170),
-    Tile(64, 64, 100),
+    *_wgmma_tiles(128, 256, 568, (2, 1)),
+    *_wgmma_tiles(128, 224, 487, (2, 1)),
+    *_wgmma_tiles(128, 192, 405, (2, 1)),
+    *_wgmma_tiles(128, 160, 329, (2, 1)),
+    *_wgmma_tiles(128, 128, 272, (2, 1)),
+    *_wgmma_tiles(128, 96, 230, (2, 1), (1, 2)),
+    *_wgmma_tiles(128, 64, 158, (2, 1)),
+    *_wgmma_tiles(64, 128, 165),
+    *_wgmma_tiles(64, 96, 134, (2, 1), (1, 2)),
+    *_wgmma_tiles(64, 64, 84, (2, 1)),
     Tile(32, 128, 145, blocks=2),
-    Tile(32, 64, 95),
+    Tile(32, 64, 84),
 )
 PLANE_TILES = (Tile(128, 128, 1950),)
 MMA_TILES = (
@@ -113,10 +118,10 @@ FMA_TILES = (
 )
 FMA_F64_TILES = (Tile(64, 64, 4000, (4, 4)),)
 
-_SUM_RATE = 16  # bytes of partial sums in a nanosecond, for each SM
-_SUM_NANOSECONDS = 1200
-_TILE_NANOSECONDS = 370
-_CLUSTER_NANOSECONDS = 800
+_SUM_RATE = 28  # bytes of partial sums in a nanosecond, for each SM
+_SUM_NANOSECONDS = 1100
+_UNSHARED_STREAMING = 1.06  # blocks that read the same rhs, each for itself, wait for memory in turn
+_OVERHANG_PENALTY = 0.14  # TMA is slow to fill the columns past the edge with zeros
 
 CACHED_CHOICES = 4096
 _MAX_PARTIAL_BYTES = 32 * 2**20
@@ -144,9 +149,10 @@ def nanoseconds(extent: Extent, tiling: Tiling, traits: Traits) -> float:
     tile, pieces, itemsize = tiling.tile, tiling.pieces(extent), extent.itemsize
     rows, columns = min(tile.rows, extent.rows), min(tile.columns, extent.columns)
     waves = cdiv(pieces, tile.clusters(traits))
-    overhead = _TILE_NANOSECONDS + _CLUSTER_NANOSECONDS * (tile.cluster * tile.abreast > 1)
-    multiplying = waves * (tiling.split_length / 64 * tile.nanoseconds + overhead)
+    multiplying = waves * (tiling.split_length / 64 * tile.nanoseconds + tile.overhead)
+    multiplying *= 1 + _OVERHANG_PENALTY * (-extent.columns % (tile.columns * tile.abreast)) / tile.columns
     streaming = machine.streaming_nanoseconds(extent.nbytes, traits)
+    streaming *= _UNSHARED_STREAMING if extent.rows > tile.rows * tile.cluster else 1
     loading = machine.cached_nanoseconds(
         pieces * tiling.split_length * (rows * tile.cluster + columns * tile.abreast) * itemsize, traits
     )

@@ -12,9 +12,9 @@ LAYOUTS = [(0, 0), (0, 1), (1, 0), (1, 1)]
 def with_layouts(tiles):
     """The first tile in every layout, and the others in one or two. A side that is no multiple of 64 is K-major."""
     return [
-        pytest.param(tile, layout, id=f"{tile.rows}x{tile.columns}-{tile.cluster}-{layout[0]}{layout[1]}")
+        pytest.param(tile, layout, id=f"{tile.rows}x{tile.columns}-{tile.cluster}{tile.abreast}-{layout[0]}{layout[1]}")
         for i, tile in enumerate(tiles)
-        for layout in (LAYOUTS if not i else [(0, i % 2), (1, 1 - i % 2)] if tile.cluster > 1 else [LAYOUTS[i % 4]])
+        for layout in (LAYOUTS if not i else [(0, 1), (1, 0)] if tile.cluster > 1 else [LAYOUTS[i // 2 % 4]])
         for layout in [(int(layout[0] and tile.rows >= 64), int(layout[1] or tile.columns % 64 > 0))]
     ]
 
@@ -38,7 +38,7 @@ def test_wgmma_in_a_cluster_that_overhangs_the_output(device, cut, monkeypatch, 
     tile = tiling.Tile(64, 64, 100, cluster=cluster[0], abreast=cluster[1])
     monkeypatch.setattr(tiling, "WGMMA_TILES", [tile])
     cut(tile)
-    assert f"cluster {(*cluster, 1)}" in check(device, "matmul_alpha_beta_f16_f32", 150, 168, 136, layout, pad=8)
+    assert f"cluster {(*cluster, 1)}" in check(device, "matmul_alpha_beta_f16_f32", 406, 168, 136, layout, pad=8)
 
 
 @pytest.mark.tiers(90)
@@ -99,9 +99,15 @@ def test_a_split_reduction(device, cut, name, n, splits):
 
 
 @pytest.mark.tiers(90)
-@pytest.mark.parametrize(("tile", "m"), [(0, 129), (0, 200), (1, 100), (7, 137), (11, 70), (13, 45)])
-def test_wgmma_backs_away_from_the_bottom_edge(device, cut, tile, m):
-    cut(tiling.WGMMA_TILES[tile])
+@pytest.mark.parametrize(
+    ("shape", "m"),
+    [((128, 256, 1), m) for m in (129, 200)]
+    + [((128, 256, 2), 300), ((128, 64, 1), 137), ((64, 64, 1), 70), ((64, 64, 2), 70), ((32, 64, 1), 45)],
+)
+def test_wgmma_backs_away_from_the_bottom_edge(device, cut, monkeypatch, shape, m):
+    tile = next(each for each in tiling.WGMMA_TILES if (each.rows, each.columns, each.cluster) == shape)
+    monkeypatch.setattr(tiling, "WGMMA_TILES", [tile])
+    cut(tile)
     check(device, "matmul_f16_f32", m, 72, 72, (0, 1))
 
 

@@ -64,13 +64,20 @@ def test_every_activation_and_type(device, number, act, tokens):
 
 
 @pytest.mark.tiers(90)
-@pytest.mark.parametrize("tile", tiling.WGMMA_TILES, ids=lambda tile: f"{tile.rows}x{tile.columns}-{tile.cluster}")
+@pytest.mark.parametrize("tile", tiling.WGMMA_TILES, ids="{0.rows}x{0.columns}-{0.cluster}{0.abreast}".format)
 @pytest.mark.parametrize("gated", [False, True])
 def test_each_tile_of_wgmma(device, cut, monkeypatch, tile, gated):
     monkeypatch.setattr("singe_ptx.kernels.quant.plan._MIN_DENSE_TOKENS", 5)
     cut(tile)
     tokens = tile.rows - 3 if tile.blocks > 1 else tile.rows + 9
-    plan = check(with_sms(device, tile.cluster), tokens, tile.columns + 48, 136, BF16, **EVERYTHING | {"gated": gated})
+    plan = check(
+        with_sms(device, tile.cluster * tile.abreast),
+        tokens,
+        tile.columns + 48,
+        136,
+        BF16,
+        **EVERYTHING | {"gated": gated},
+    )
     assert f"{tile.rows}x{tile.columns}" in plan and "STORE=tma" in plan
 
 

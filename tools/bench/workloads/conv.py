@@ -1,4 +1,4 @@
-"""Convolutions: channels-last beside cuDNN under torch.compile, and row-major beside eager PyTorch."""
+"""Convolutions beside cuDNN, eager and under torch.compile. In the table it may have channels-last inputs."""
 
 import random
 from collections.abc import Callable, Iterator
@@ -13,7 +13,21 @@ import singe_ptx as sp
 from singe_ptx import ops
 
 from ...layers.convolutions import MODELS, Layer
-from ..workload import DTYPES, TOLERANCE, Case, Function, Workload, assert_close, compiled, nbytes, poisoned, randn
+from ..workload import (
+    DTYPES,
+    TOLERANCE,
+    Case,
+    Function,
+    Workload,
+    also_compiled,
+    assert_close,
+    compiled,
+    nbytes,
+    poisoned,
+    randn,
+)
+
+_COMPILED = "torch.compile, channels-last cuDNN"
 
 
 def torch_layer(x: Any, weight: Any, bias: Any, residual: Any, activation: str, steps: tuple[int, ...]) -> Any:
@@ -45,7 +59,14 @@ def _layer_case(type: str, activation: str, layer: Layer) -> Case:
 
 
 def _conv2d_case(
-    type: str, shape: tuple[int, int, int, int], channels_out: int, taps: int, stride: int, groups: int, dilation: int
+    type: str,
+    shape: tuple[int, int, int, int],
+    channels_out: int,
+    taps: int,
+    stride: int,
+    groups: int,
+    dilation: int,
+    peer_picks_layout: bool = False,
 ) -> Case:
     dtype, group_in = DTYPES[type], shape[1] // groups
     padding = 0 if taps == stride else taps // 2 * dilation
@@ -54,6 +75,7 @@ def _conv2d_case(
     size = [(side + 2 * padding - (taps - 1) * dilation - 1) // stride + 1 for side in shape[2:]]
     out = poisoned(shape[0], channels_out, *size, dtype=dtype)
     steps = {"stride": stride, "padding": padding, "dilation": dilation}
+    last = [each.to(memory_format=torch.channels_last) for each in (images, weight)]
     scalars = {f"{name}_{side}": value for name, value in steps.items() for side in "hw"}
 
     def peer(*arrays: torch.Tensor) -> torch.Tensor:
@@ -64,22 +86,35 @@ def _conv2d_case(
         partial(peer, images, weight, bias),
         lambda _: assert_close(out, _exact(peer, images, weight, bias), TOLERANCE[out.dtype]),
         nbytes(out, images, weight, bias),
+        {_COMPILED: partial(compiled(torch_layer), *last, bias, None, "gelu", (stride, padding, dilation, groups))}
+        if peer_picks_layout
+        else {},
     )
 
 
 def _conv1d_case(
-    name: str, type: str, shape: tuple[int, int, int], channels_out: int, taps: int, stride: int, groups: int
+    name: str,
+    type: str,
+    shape: tuple[int, int, int],
+    channels_out: int,
+    taps: int,
+    stride: int,
+    groups: int,
+    peer_picks_layout: bool = False,
 ) -> Case:
     dtype, group_in, padding = DTYPES[type], shape[1] // groups, (taps - 1) // 2
     sequences = randn(*shape, dtype=dtype)
     weight = randn(channels_out, group_in, taps, dtype=dtype, scale=(group_in * taps) ** -0.5)
     out = poisoned(shape[0], channels_out, (shape[2] + 2 * padding - taps) // stride + 1, dtype=torch.float32)
     peer = partial(functional.conv1d, stride=stride, padding=padding, groups=groups)
+    last = [each[:, :, None].to(memory_format=torch.channels_last) for each in (sequences, weight)]
+    rival = partial(functional.conv2d, *last, None, stride, (0, padding), 1, groups)
     return Case(
         [sp.Launcher(name).bind(out, sequences, weight, stride=stride, left_padding=padding)],
         partial(peer, sequences, weight),
         lambda _: assert_close(out, _exact(peer, sequences, weight), TOLERANCE[out.dtype]),
         nbytes(out, sequences, weight),
+        {"cuDNN, channels-last": rival} if peer_picks_layout else {},
     )
 
 
@@ -97,6 +132,7 @@ def _prefill_case(type: str, shape: tuple[int, int, int], width: int) -> Case:
         partial(peer, sequences, weight, bias),
         lambda _: assert_close(out, _exact(peer, sequences, weight, bias), TOLERANCE[out.dtype]),
         nbytes(out, sequences, weight, bias),
+        also_compiled(peer, sequences, weight, bias),
     )
 
 
@@ -116,9 +152,7 @@ def _label(shape: tuple[int, ...], channels_out: int, taps: int, stride: int, gr
 def conv_layer(type: str, activation: str, layer: Layer, *goals: Any) -> Workload:
     name = "+".join(["conv", *[activation] * (activation != "none"), *["residual"] * layer.has_residual])
     label = _label((*layer[:3], layer.side), *layer[3:8])
-    return Workload(
-        f"{name} {type} {label}", "torch.compile, cuDNN", partial(_layer_case, type, activation, layer), *goals
-    )
+    return Workload(f"{name} {type} {label}", _COMPILED, partial(_layer_case, type, activation, layer), *goals)
 
 
 def conv2d(
@@ -152,16 +186,20 @@ def prefill(type: str, shape: tuple[int, int, int], width: int) -> Workload:
     return Workload(name, "silu(conv1d)", partial(_prefill_case, type, shape, width), against_copy=True)
 
 
+def _beside_any_layout(workload: Workload) -> Workload:
+    return replace(workload, make=partial(workload.make, peer_picks_layout=True))  # type: ignore[call-arg]
+
+
 WORKLOADS = [
     conv_layer("f16", "gelu", Layer(32, 256, 56, 256, 3), 1.1, 1.35),
     conv_layer("f16", "gelu", Layer(32, 512, 14, 512, 3), 1.1, 1.35),
     conv_layer("f16", "gelu", Layer(32, 3, 224, 64, 7, stride=2), 1.3),
     conv_layer("f16", "gelu", Layer(32, 192, 56, 192, 7, groups=192), 1.3),
-    replace(conv2d("f16", (32, 256, 56, 56), 256, 3), floor=1.1, target=1.6),
-    replace(conv2d("f16", (32, 3, 224, 224), 64, 7, stride=2), floor=1.8, target=4),
-    replace(conv2d("f16", (32, 192, 56, 56), 192, 7, groups=192), floor=5, target=10),
-    replace(conv1d("bf16", (8, 1280, 3000), 1280, 3), floor=0.85, target=1.15),
-    replace(conv1d("f32", (8, 1280, 3000), 1280, 3), floor=0.85, target=1.15),
+    _beside_any_layout(conv2d("f16", (32, 256, 56, 56), 256, 3)),
+    _beside_any_layout(conv2d("f16", (32, 3, 224, 224), 64, 7, stride=2)),
+    _beside_any_layout(conv2d("f16", (32, 192, 56, 56), 192, 7, groups=192)),
+    _beside_any_layout(conv1d("bf16", (8, 1280, 3000), 1280, 3)),
+    _beside_any_layout(conv1d("f32", (8, 1280, 3000), 1280, 3)),
     replace(prefill("bf16", (8, 4096, 4096), 4), floor=0.80, target=0.95),
 ]
 

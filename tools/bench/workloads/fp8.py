@@ -1,7 +1,6 @@
 """fp8 products beside DeepGEMM, and whole layers with fp8 weights beside our own in bf16."""
 
-from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,34 +8,11 @@ import torch
 import singe_ptx as sp
 from singe_ptx import ops
 
+from ..deep_gemm_peer import even_groups
 from ..workload import TOLERANCE, Case, Function, Workload, assert_close, beside, nbytes, poisoned, randn
 from .moe import dequantized, scaled
 
 _BF16 = torch.bfloat16
-
-
-@cache
-def _deep_gemm() -> Any:
-    import deep_gemm
-
-    deep_gemm._C.set_pdl(True)  # our kernels use dependent launch too
-    return deep_gemm
-
-
-def _deep_gemm_side(lhs: Any, rhs: Any, out: Any, groups: int) -> Callable[[], Any]:
-    """An fp8 operand is its codes and its scales."""
-    owners = torch.arange(len(out), dtype=torch.int32, device="cuda") // (len(out) // groups)
-
-    def run() -> Any:
-        if not isinstance(lhs, tuple):
-            _deep_gemm().m_grouped_bf16_gemm_nt_contiguous(lhs, rhs, out, owners)
-        elif groups > 1:
-            _deep_gemm().m_grouped_fp8_gemm_nt_contiguous(lhs, rhs, out, owners)
-        else:
-            _deep_gemm().fp8_gemm_nt(lhs, (rhs[0][0], rhs[1][0]), out, compiled_dims="nk")
-        return out
-
-    return run
 
 
 def _groups(dtype: str, groups: int, rows: int, n: int, k: int) -> Case:
@@ -50,12 +26,12 @@ def _groups(dtype: str, groups: int, rows: int, n: int, k: int) -> Case:
         )
         launcher, by_columns = sp.Launcher("ragged_block_scaled_bmm_f8e4m3_bf16"), lhs_scales.T.contiguous().T
         launch = launcher.bind(out, lhs, rhs, lhs_scales, rhs_scales, starts, scale_block=128)
-        rival = _deep_gemm_side((lhs, by_columns), (rhs, rhs_scales), torch.empty_like(out), groups)
+        rival = even_groups((lhs, by_columns), (rhs, rhs_scales), torch.empty_like(out), groups)
         wide = dequantized(lhs, lhs_scales).bfloat16(), dequantized(rhs, rhs_scales).bfloat16()
     else:
         lhs, rhs = wide = randn(groups * rows, k, dtype=_BF16), randn(groups, n, k, dtype=_BF16)
         launch = sp.Launcher("grouped_gemm_bf16").bind(out, lhs, rhs, starts.diff(), starts[:0])
-        rival = _deep_gemm_side(lhs, rhs, torch.empty_like(out), groups)
+        rival = even_groups(lhs, rhs, torch.empty_like(out), groups)
 
     def peer() -> Any:
         if dtype == "fp8" and groups == 1:
@@ -71,7 +47,7 @@ def _quantized(tokens: int, k: int, n: int) -> Case:
     (x, x_scales), (weight, scales) = scaled(tokens, k, block_rows=1), scaled(n, k, block_rows=128)
     by_columns = x_scales.T.contiguous().T
     peer = partial(torch._scaled_mm, x, weight.T, by_columns, scales.T, out_dtype=_BF16)
-    rival = _deep_gemm_side((x, by_columns), (weight[None], scales[None]), poisoned(tokens, n, dtype=_BF16), 1)
+    rival = even_groups((x, by_columns), (weight[None], scales[None]), poisoned(tokens, n, dtype=_BF16), 1)
     ours = partial(ops.linear_fp8, x, x_scales, weight, scales)
     return beside(ours, peer, nbytes(x, weight) + 2 * tokens * n, 2 * TOLERANCE[_BF16], DeepGEMM=rival)
 

@@ -49,8 +49,8 @@ def _row(kernel: str, sizes: tuple[int, ...], *goals: Any, layout: str = "nn", a
     shape = "x".join(map(str, (*batch, f"{m}^3") if m == n == k else sizes))
     notes = [note for note, letter in zip(("lhs.T", "rhs.T"), layout, strict=True) if letter == "t"]
     name = " ".join((kernel, shape, *notes, *([f"as {arch}"] if arch else [])))
-    options = "(out_dtype=f32)" if kernel.endswith("16_f32") else ", TF32 off" if kernel.endswith("f32") else ""
-    return Workload(name, ("bmm" if batch else "mm") + options, partial(_product, kernel, sizes, layout, arch), *goals)
+    options = ", f32 out" if kernel.endswith("16_f32") else ", TF32 off" if kernel.endswith("f32") else ""
+    return Workload(name, "cuBLAS" + options, partial(_product, kernel, sizes, layout, arch), *goals)
 
 
 WORKLOADS = [
@@ -65,7 +65,7 @@ WORKLOADS = [
     _row("matmul_f32", (4096, 4096, 4096), 0.80, 1.5),
     _row("matmul_f64", (4096, 4096, 4096), 0.70, 1.0),
     _row("bmm_bf16_f32", (64, 1024, 1024, 1024), 0.90, 1.05),
-    Workload("matvec f16 16384x3072", "linear", partial(_matvec, 16384, 3072), 0.95, 1.03),
+    Workload("matvec f16 16384x3072", "cuBLAS", partial(_matvec, 16384, 3072), 0.95, 1.03),
 ]
 
 

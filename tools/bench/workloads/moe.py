@@ -1,4 +1,4 @@
-"""Grouped, fp8 and mixture-of-experts products beside PyTorch's, with uniformly random routing."""
+"""Grouped, fp8 and mixture-of-experts products beside PyTorch's, DeepGEMM and SGLang, with uniformly random routing."""
 
 import random
 from collections.abc import Iterator
@@ -10,7 +10,8 @@ import torch
 
 import singe_ptx as sp
 
-from ..workload import DTYPES, TOLERANCE, Case, Workload, assert_close, nbytes, poisoned, randn
+from .. import deep_gemm_peer, sglang_peer
+from ..workload import DTYPES, TOLERANCE, Case, Workload, also_compiled, assert_close, nbytes, poisoned, randn
 
 _FP8 = torch.float8_e4m3fn
 _BLOCK_SIZE = 64
@@ -45,7 +46,9 @@ def _used_bytes(weights: Any, counts: Any) -> int:
     return nbytes(weights[0]) * int(counts.count_nonzero())
 
 
-def _sorted_rows(dtype: str, tokens: int, top_k: int, experts: int, n: int, k: int, ragged: bool = False) -> Case:
+def _sorted_rows(
+    dtype: str, tokens: int, top_k: int, experts: int, n: int, k: int, ragged: bool = False, has_rivals: bool = False
+) -> Case:
     """`_grouped_mm` has a kernel only for aligned bf16. Otherwise the peer is one `mm` an expert, with sizes known."""
     counts, element = _counts(_routing(tokens, top_k, experts), experts), DTYPES[dtype]
     lhs, out = randn(tokens * top_k, k, dtype=element), poisoned(tokens * top_k, n, dtype=element)
@@ -69,6 +72,7 @@ def _sorted_rows(dtype: str, tokens: int, top_k: int, experts: int, n: int, k: i
             out, _exact(lhs, rhs, counts), TOLERANCE[out.dtype] * (max(1, k / 4096) if dtype == "f32" else 1)
         ),
         nbytes(out, lhs) + _used_bytes(rhs, counts),
+        {"DeepGEMM": deep_gemm_peer.padded_groups(counts, rhs.mT)} if has_rivals else {},
     )
 
 
@@ -121,7 +125,14 @@ def _fp8(m: int, n: int, k: int) -> Case:
 
 
 def _fused(
-    tokens: int, top_k: int, experts: int, n: int, k: int, fp8: bool = False, block_size: int = _BLOCK_SIZE
+    tokens: int,
+    top_k: int,
+    experts: int,
+    n: int,
+    k: int,
+    fp8: bool = False,
+    block_size: int = _BLOCK_SIZE,
+    has_rivals: bool = False,
 ) -> Case:
     """With `fp8` the peer still works in bf16, since PyTorch has no grouped product with block scales."""
     ids, factors = _routing(tokens, top_k, experts), torch.rand(tokens * top_k, device="cuda")
@@ -149,7 +160,8 @@ def _fused(
         exact = _exact(exact_lhs[order // top_k], exact_weights.mT, counts) * factors[order, None]
         assert_close(out[order], exact, 4e-3 if fp8 else 1.6e-2)
 
-    return Case([align, product], peer, check, nbytes(out, lhs) + _used_bytes(weights, counts))
+    rivals = sglang_peer.products(lhs, weights, ids, factors.view_as(ids)) if has_rivals else {}
+    return Case([align, product], peer, check, nbytes(out, lhs) + _used_bytes(weights, counts), rivals)
 
 
 def _groups(dtype: str, shapes: list[tuple[int, int, int]]) -> Case:
@@ -189,7 +201,11 @@ def _quantize(dtype: str, rows: int, columns: int) -> Case:
         assert_close(dequantized(codes, scales), values, 2**-4)
 
     return Case(
-        [sp.Launcher("quantize_f8e4m3").bind(values, codes, scales)], peer, check, nbytes(values, codes, scales)
+        [sp.Launcher("quantize_f8e4m3").bind(values, codes, scales)],
+        peer,
+        check,
+        nbytes(values, codes, scales),
+        also_compiled(peer),
     )
 
 
@@ -197,21 +213,20 @@ def _label(tokens: int, top_k: int, experts: int, n: int, k: int) -> str:
     return f"{tokens} tokens top-{top_k} of {experts}, {n}x{k}"
 
 
+_MIXTRAL, _QWEN, _QWEN_DECODING = (4096, 2, 8, 14336, 4096), (4096, 8, 128, 1536, 2048), (32, 8, 128, 1536, 2048)
 WORKLOADS = [
     *(
-        Workload(f"grouped_gemm_bf16 {_label(*sizes)}", "_grouped_mm", partial(_sorted_rows, "bf16", *sizes), *limits)
-        for sizes, limits in [
-            ((4096, 2, 8, 14336, 4096), (0.90, 1.03)),
-            ((4096, 8, 128, 1536, 2048), (1.0, 1.25)),
-            ((32, 8, 128, 1536, 2048), (1.0, 1.08)),
-        ]
+        Workload(
+            f"grouped_gemm_bf16 {_label(*sizes)}",
+            "_grouped_mm",
+            partial(_sorted_rows, "bf16", *sizes, has_rivals=True),
+            0.9,
+        )
+        for sizes in (_MIXTRAL, _QWEN, _QWEN_DECODING)
     ),
     *(
-        Workload(f"fused_moe_bf16 {_label(*sizes)}", _FUSED_PEER, partial(_fused, *sizes), *limits)
-        for sizes, limits in [((4096, 8, 128, 1536, 2048), (1.4, 2.0)), ((32, 8, 128, 1536, 2048), (1.1, 1.3))]
-    ),
-    Workload(
-        "moe_align_block_size_i32 4096 tokens top-8 of 256 (limit 25 us)", "argsort", partial(_sort, 4096, 8, 256)
+        Workload(f"fused_moe_bf16 {_label(*sizes)}", _FUSED_PEER, partial(_fused, *sizes, has_rivals=True), 0.9)
+        for sizes in (_QWEN, _QWEN_DECODING)
     ),
 ]
 
@@ -254,7 +269,7 @@ def _sweep() -> Iterator[Workload]:
         shapes = [(*(unit * draw.randint(most // 8 // unit, most // unit) for _ in range(3)),) for _ in range(count)]
         name = f"group_gemm_{dtype} {count} groups, sides in multiples of {unit} up to {most}"
         yield Workload(name, "mm for each group", partial(_groups, dtype, shapes))  # type: ignore[arg-type]
-    for tokens, top_k, experts in (256, 8, 64), (65536, 8, 1024):
+    for tokens, top_k, experts in (256, 8, 64), (4096, 8, 256), (65536, 8, 1024):
         name = f"moe_align_block_size_i32 {tokens} tokens top-{top_k} of {experts}"
         yield Workload(name, "argsort", partial(_sort, tokens, top_k, experts))
     for dtype, rows in ("bf16", 16384), ("f32", 4096):

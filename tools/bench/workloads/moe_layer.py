@@ -1,76 +1,32 @@
 """A whole mixture-of-experts layer, from routing ids to summed rows, beside SGLang's tuned Triton kernels."""
 
 from collections.abc import Callable
-from functools import cache, partial
-from importlib import import_module
-from importlib.util import find_spec
+from functools import partial
 from itertools import product
 from typing import Any
 
 import torch
 
-import singe_ptx as sp
 from singe_ptx import ops
 
-from ..workload import TOLERANCE, Case, Workload, beside, nbytes, randn
+from .. import sglang_peer
+from ..workload import TOLERANCE, Case, Workload, beside, compiled, nbytes, randn
 from .linear import swiglu
 
-_SGLANG_FILE = "sglang.srt.layers.moe.fused_moe_triton.fused_moe_triton_kernels"
-_SETTINGS = ("BLOCK_SIZE_M", "BLOCK_SIZE_N", "BLOCK_SIZE_K", "GROUP_SIZE_M", "num_warps", "num_stages")
-# By tokens: what SGLang 0.5.10 ships for this very layer on the H100 and the H200, and a deeper pipeline.
-_TILES = {
-    1: [(16, 64, 128, 1, 4, 3), (16, 64, 64, 1, 4, 5), (16, 32, 256, 1, 4, 4)],
-    32: [(16, 128, 256, 1, 8, 3), (16, 64, 128, 16, 4, 2), (16, 64, 128, 1, 4, 4)],
-    512: [(64, 128, 128, 1, 4, 2), (64, 128, 64, 1, 4, 3), (64, 128, 64, 1, 4, 4)],
-    4096: [(128, 256, 64, 1, 8, 4), (128, 256, 64, 16, 8, 4), (128, 128, 64, 1, 8, 3)],
-}
 
-
-@cache
-def _sglang_kernels() -> Any:
-    """From SGLang, or from a copy of that one file, without its imports of SGLang, as `sglang_moe`."""
-    return import_module("sglang_moe" if find_spec("sglang_moe") else _SGLANG_FILE)
-
-
-def _sglang(layer: tuple[Any, ...], tile: tuple[int, ...], uses_tma: bool) -> Callable[[], Any]:
-    """SGLang's sort is CUDA code in another package, so it borrows ours, whose tables are the same."""
-    x, gate_up, down, ids, weights = layer
-    (experts, hidden, inner), settings, count = down.shape, dict(zip(_SETTINGS, tile, strict=True)), ids.numel()
-    slots = count + experts * (tile[0] - 1)
-    tables = [ids.new_empty(size) for size in (slots, -(-slots // tile[0]), 1, experts + 1, 1)]
-    sort = sp.Launcher("moe_align_block_size_i32").bind(ids, *tables, block_size=tile[0])
-    both, gated, rows = (x.new_empty(count, width) for width in (2 * inner, inner, hidden))
-    out = torch.empty_like(x)
-
-    def run() -> Any:
-        import triton.language as tl
-
-        kernels = _sglang_kernels()
-
-        def multiply(source: Any, matrices: Any, target: Any, is_weighted: bool, choices: int) -> None:
-            arrays = source, matrices, None, target, None, None, None, weights, ids, tables[0][: count * tile[0]]
-            options = is_weighted, choices, settings, tl.bfloat16, *[False] * 5
-            kernels.invoke_fused_moe_kernel(*arrays, *tables[1:3], *options, b_use_tma=uses_tma, filter_expert=False)
-
-        sort.run()
-        multiply(x, gate_up, both, False, ids.shape[1])
-        kernels.act_and_mul_triton(both, gated, settings, ids)
-        multiply(gated, down, rows, True, 1)
-        kernels.moe_sum_reduce_triton(rows.view(*ids.shape, hidden), out, 1.0)
-        return out
-
-    return run
+def _combine(rows: Any, places: Any, weights: Any) -> Any:
+    return (rows[places] * weights[..., None]).sum(1).to(rows.dtype)
 
 
 def _grouped(x: Any, gate_up: Any, down: Any, ids: Any, weights: Any) -> Callable[[], Any]:
-    """PyTorch's own grouped product. Its sort is not timed."""
+    """PyTorch's own grouped product, with the rest compiled. Its sort is not timed."""
     order = ids.flatten().argsort(stable=True)
     sources, places = order // ids.shape[1], order.argsort().view_as(ids)
     ends = torch.bincount(ids.flatten(), minlength=len(down)).cumsum(0).int()
 
     def run() -> Any:
-        rows = torch._grouped_mm(swiglu(torch._grouped_mm(x[sources], gate_up.mT, ends)), down.mT, ends)
-        return (rows[places] * weights[..., None]).sum(1).to(x.dtype)
+        hidden = compiled(swiglu)(torch._grouped_mm(x[sources], gate_up.mT, ends))
+        return compiled(_combine)(torch._grouped_mm(hidden, down.mT, ends), places, weights)
 
     return run
 
@@ -87,14 +43,14 @@ def random_layer(
 
 def _case(tokens: int, *sizes: int) -> Case:
     x, gate_up, down, ids, _ = layer = random_layer(tokens, *sizes)
-    tunings = () if sizes else product(_TILES[tokens], (False, True))
-    rivals = {f"SGLang #{tile}{' TMA' * tma}": _sglang(layer, tile, tma) for tile, tma in tunings}
+    rivals = {} if sizes else sglang_peer.layers(*layer)
     moved = len(ids.unique()) * nbytes(gate_up[0], down[0]) + 2 * nbytes(x)
     return beside(partial(ops.moe_layer, *layer), _grouped(*layer), moved, 3 * TOLERANCE[x.dtype], **rivals)
 
 
 WORKLOADS = [
-    Workload(f"moe layer {tokens} tokens", "_grouped_mm", partial(_case, tokens), 1.00, 1.18) for tokens in _TILES
+    Workload(f"moe layer {tokens} tokens", "_grouped_mm", partial(_case, tokens), 1.00, 1.18)
+    for tokens in sglang_peer.TILES
 ]
 SWEEP = [
     Workload(

@@ -1,4 +1,4 @@
-"""Elementwise, broadcast, lookup and copy kernels beside PyTorch's."""
+"""Elementwise, broadcast, lookup and copy kernels beside PyTorch's, eager and compiled."""
 
 import random
 from collections.abc import Callable, Iterator
@@ -10,7 +10,7 @@ from torch.nn import functional
 
 import singe_ptx as sp
 
-from ..workload import DTYPES, TOLERANCE, Case, Workload, assert_close, nbytes, poisoned, randn
+from ..workload import DTYPES, TOLERANCE, Case, Workload, also_compiled, assert_close, nbytes, poisoned, randn
 
 Shape = tuple[int, ...]
 
@@ -21,7 +21,7 @@ def _case(name: str, arguments: tuple[Any, ...], out: Any, peer: Callable[[], An
     def check(expected: Any) -> None:
         assert_close(out, expected, TOLERANCE[out.dtype])
 
-    return Case([sp.Launcher(name).bind(*arguments)], peer, check, size)
+    return Case([sp.Launcher(name).bind(*arguments)], peer, check, size, also_compiled(lambda: peer()))
 
 
 def _elementwise(name: str, type: str, count: int, offset: int = 0) -> Case:

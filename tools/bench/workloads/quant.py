@@ -1,4 +1,4 @@
-"""Layers' products beside `linear` on 16-bit weights, and the quantisers beside a copy."""
+"""Layers' products beside Humming and `linear` on 16-bit weights, and the quantisers beside a copy."""
 
 import random
 from functools import partial
@@ -9,6 +9,7 @@ from torch.nn.functional import linear
 
 import singe_ptx as sp
 
+from .. import humming_peer
 from ..workload import DTYPES, Case, Workload, assert_close, nbytes, poisoned, randn
 
 _TOLERANCES = {("vec", "f16"): 2e-3, ("vec", "bf16"): 1.6e-2, ("mat", "f16"): 4e-3, ("mat", "bf16"): 2.4e-2}
@@ -38,7 +39,10 @@ def _decoded(format: str, stored: list[Any]) -> Any:
     return per_weight(absmax, 64, codes) * levels[codes]
 
 
-def _product(kind: str, format: str, tokens: int, rows: int, width: int, dtype: str = "f16") -> Case:
+def _product(
+    kind: str, format: str, tokens: int, rows: int, width: int, dtype: str = "f16", has_rivals: bool = False
+) -> Case:
+    """Humming has neither format, so it gets integers of as many bits."""
     weights, source = randn(rows, width, dtype=DTYPES[dtype], scale=0.02), randn(tokens, width, dtype=DTYPES[dtype])
     output = poisoned(tokens, rows, dtype=DTYPES[dtype])
     stored = [weights]
@@ -50,6 +54,7 @@ def _product(kind: str, format: str, tokens: int, rows: int, width: int, dtype: 
         lambda: linear(source, weights),
         lambda _: assert_close(output, linear(source.float(), _decoded(format, stored)), _TOLERANCES[kind, dtype]),
         nbytes(*stored, source, output),
+        humming_peer.products(source, stored[0], weights[:, ::128].abs()) if has_rivals else {},
     )
 
 
@@ -77,10 +82,11 @@ def _blend(tokens: int, rows: int, rank: int) -> Case:
 
 
 def product_workload(
-    kind: str, format: str, sizes: tuple[int, int, int], dtype: str = "f16", goals: tuple[float, ...] = ()
+    kind: str, format: str, sizes: tuple[int, int, int], dtype: str = "f16", floor: float | None = None
 ) -> Workload:
     name = f"matmul_{kind}_{format} {'x'.join(map(str, sizes))}" + (f" {dtype}" if dtype != "f16" else "")
-    return Workload(name, f"linear on {dtype} weights", partial(_product, kind, format, *sizes, dtype), *goals)  # type: ignore[arg-type]
+    make = partial(_product, kind, format, *sizes, dtype, has_rivals=bool(floor))
+    return Workload(name, f"linear on {dtype} weights", make, floor)
 
 
 def _random_products(count: int) -> list[Workload]:
@@ -96,10 +102,10 @@ def _random_products(count: int) -> list[Workload]:
 
 
 WORKLOADS = [
-    product_workload("vec", "int8", (1, 14336, 4096), goals=(1.5, 1.85)),
-    product_workload("vec", "nf4", (1, 14336, 4096), goals=(1.8, 3.0)),
-    product_workload("mat", "int8", (16, 14336, 4096), goals=(1.2, 1.7)),
-    product_workload("mat", "nf4", (2048, 14336, 4096), goals=(0.70, 0.95)),
+    product_workload("vec", "int8", (1, 14336, 4096), floor=0.9),
+    product_workload("vec", "nf4", (1, 14336, 4096), floor=0.9),
+    product_workload("mat", "int8", (16, 14336, 4096), floor=0.9),
+    product_workload("mat", "nf4", (2048, 14336, 4096), floor=0.9),
 ]
 
 # The layers of an RWKV-7 of 1.5B parameters, as (rows, width).

@@ -1,4 +1,4 @@
-"""Sums, softmax, norms and top-k beside PyTorch."""
+"""Sums, softmax, norms and top-k beside PyTorch, eager and compiled."""
 
 import random
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from torch.nn import functional
 
 import singe_ptx as sp
 
-from ..workload import DTYPES, TOLERANCE, Case, Workload, assert_close, nbytes, poisoned, randn
+from ..workload import DTYPES, TOLERANCE, Case, Workload, also_compiled, assert_close, nbytes, poisoned, randn
 
 _EPS = 1e-5
 
@@ -31,6 +31,7 @@ def _sum(dtype: str, *shape: int) -> Case:
         lambda: a.sum(axis),
         lambda _: assert_close(out, a.sum(axis, dtype=torch.float64), TOLERANCE[out.dtype]),
         nbytes(a, out),
+        also_compiled(lambda: a.sum(axis)),
     )
 
 
@@ -44,6 +45,7 @@ def _row_kernel(name: str, dtype: str, rows: int, columns: int) -> Case:
         # Softmax over a long row is subnormal in f16, where one step is more than the usual tolerance.
         lambda expected: assert_close(out, expected, max(TOLERANCE[out.dtype], columns * 2**-24 * (dtype == "f16"))),
         nbytes(x, out, *affine),
+        also_compiled(peer, x, *affine),
     )
 
 

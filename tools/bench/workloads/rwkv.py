@@ -164,6 +164,6 @@ WORKLOADS = [
     Workload("rwkv7 1x4096", _USUAL, partial(_time_mix_v7, 1, 4096)),
     Workload("rwkv7 256x1", _USUAL, partial(_time_mix_v7, 256, 1), 1.00, 1.05),
     Workload(f"{_STEP} 1", "plain PyTorch", partial(_decoding, 1), 0.60, 0.75, against_copy=True),
-    Workload(f"{_STEP} 64", "plain PyTorch", partial(_decoding, 64), 1.3),
+    Workload(f"{_STEP} 64", "plain PyTorch", partial(_decoding, 64), against_copy=True),
 ]
 SWEEP = list(_sweep())

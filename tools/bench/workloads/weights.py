@@ -1,7 +1,6 @@
 """Four-bit checkpoints beside Humming, vLLM's kernel for them, and beside our own products on 16-bit weights."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from itertools import product
 from typing import Any
@@ -10,6 +9,7 @@ import torch
 
 from singe_ptx import ops, weights
 
+from .. import humming_peer
 from ..workload import Case, Function, Workload, assert_close, beside, nbytes, randn
 from .linear import LLAMA
 from .moe_layer import random_layer
@@ -29,24 +29,11 @@ def _tinygemm(x: Any, codes: Any, scales: Any) -> Callable[[], Any]:
     return partial(torch._weight_int4pack_mm, x, packed, 128, scales_and_zeros)
 
 
-def _humming(x: Any, codes: Any, scales: Any) -> Callable[[], Any]:
-    from humming.layer import HummingLayer
-    from humming.tune import get_heuristics_config
-
-    layer = HummingLayer(len(codes), x.shape[1], {"dtype": "int4", "group_size": 128}, torch_dtype=x.dtype).cuda()
-    layer.load_from_tensors({"weight": codes.view(torch.int32), "weight_scale": scales})
-    layer.transform()
-    # Its own choice for this count. Left to itself, it would first compile those for every count.
-    return partial(layer, x, tuning_config=get_heuristics_config(layer.humming_config, len(x)))
-
-
 def _four_bit(k: int, n: int, tokens: int) -> Case:
     x, codes = randn(tokens, k, dtype=torch.bfloat16), _random_bytes(n, k // 2)
     scales = x.new_empty(n, k // 128).uniform_(0.002, 0.004)
     weight = weights.from_checkpoint({"weight_packed": codes.view(torch.int32), "weight_scale": scales}, _CONFIG)
-    rivals = {}
-    with suppress(ImportError):
-        rivals["Humming"] = _humming(x, codes, scales)
+    rivals = humming_peer.products(x, codes, scales)
     moved = weight.nbytes + nbytes(x) + 2 * tokens * n
     return beside(partial(ops.linear, x, weight), _tinygemm(x, codes, scales), moved, 2 * _TOLERANCE, **rivals)
 

@@ -10,7 +10,7 @@ from ..clocks import Access
 from ..decoding import DTYPES, Decoder, Run, Table
 from ..lanes import Lanes
 from ..spaces import SHARED_SPACES
-from .floating import TYPES, format_of, packed, widened
+from .floating import TYPES, extreme_of, format_of, packed, widened
 from .move import drop_cache_hints, fenced, gather, scatter, state_space
 
 _OPERATIONS: dict[str, Callable[..., Any]] = {
@@ -54,9 +54,7 @@ def _float_extreme(type: str, function: Callable[..., np.ndarray]) -> Callable[.
 def operation_of(name: str, type: str, flush: bool = False) -> Callable[..., np.ndarray]:
     if type not in TYPES:
         return _OPERATIONS[name]
-    return (
-        _float_addition(type, flush) if name == "add" else _float_extreme(type, np.fmin if name == "min" else np.fmax)
-    )
+    return _float_addition(type, flush) if name == "add" else _float_extreme(type, extreme_of(name))
 
 
 def _atomic(d: Decoder) -> Run:

@@ -157,15 +157,15 @@ def _exact(function: Callable[..., Any], count: int) -> Callable[[Decoder], Run]
     return build
 
 
-def _extreme(d: Decoder) -> Run:
-    is_max, keeps_nan = d.opcode == "max", d.take("NaN")
+def extreme_of(name: str, keeps_nan: bool = False) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+    """min or max, for which -0 is less than +0."""
+    is_max = name == "max"
     choose = {(True, True): np.maximum, (True, False): np.fmax, (False, True): np.minimum, (False, False): np.fmin}
+    return lambda a, b: np.where(a == b, np.where(np.signbit(a) == is_max, b, a), choose[is_max, keeps_nan](a, b))
 
-    def extreme(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        # -0 counts as less than +0.
-        return np.where(a == b, np.where(np.signbit(a) == is_max, b, a), choose[is_max, bool(keeps_nan)](a, b))
 
-    return _exact(extreme, 2)(d)
+def _extreme(d: Decoder) -> Run:
+    return _exact(extreme_of(d.opcode, bool(d.take("NaN"))), 2)(d)
 
 
 def _copysign(d: Decoder) -> Run:
