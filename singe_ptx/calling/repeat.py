@@ -44,7 +44,7 @@ class Repeat:
     def run(self, values: Values, late: list[Any], stream: Any) -> bool:
         """False, with nothing done, if the call needs the general way after all, if only for its error."""
         for i, span, itemsize in self._spans:
-            if ((tensor := values[i]).storage_offset() + span) * itemsize > tensor.untyped_storage().nbytes():
+            if ((tensor := values[i]).storage_offset() + span) * itemsize > len(tensor.untyped_storage()):
                 return False
         latest, packed = self._latest
         try:

@@ -88,7 +88,7 @@ def test_arrays_on_two_devices(gpu, emulator):
         ({"n": np.ones(1)}, "n"),
         ({"a": 1e39}, "a"),
         ({"a": "2"}, "a"),
-        ({"x": np.ones(8, np.float32)[::2]}, "x"),
+        ({"x": np.ones(4, np.float32)[::-1]}, "x"),
         ({"grid": 1.0}, "grid"),
         ({"grid": (1, 65536)}, "grid"),
         ({"block": 0}, "block"),

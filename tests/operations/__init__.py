@@ -152,7 +152,7 @@ def as_tensor(array):
     import torch
 
     bits = torch.from_numpy(array.view(f"i{array.itemsize}")).view(getattr(torch, array.dtype.name))
-    return bits if sp.get_device().place == "emulator" else bits.cuda()
+    return bits.clone() if sp.get_device().place == "emulator" else bits.cuda()
 
 
 def from_any(array):

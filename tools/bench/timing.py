@@ -17,7 +17,7 @@ _HEAT_ROUNDS = 3
 _REPLAY_SECONDS = 2e-3  # a graph repeats its calls until it takes about this long
 _MAX_CALLS = 256
 _CACHE_MULTIPLE = 4  # with less, eviction hints could keep a useful part of the inputs in the L2
-_KEPT_BYTES = 2**31  # by a process that waits for its turn
+_KEPT_BYTES = 2**30  # by a process that waits for its turn
 
 Calls = Sequence[Callable[[], Any]]
 
@@ -50,7 +50,7 @@ def _checked(workload: Workload, tunes_cudnn: bool = True) -> tuple[Case, list[s
 def warm(workload: Workload) -> None:
     """Compiles every side. Others share the GPU meanwhile, so cuDNN's choices stay in a thread that then ends."""
     with ThreadPoolExecutor(1) as thread:
-        thread.submit(_checked, workload, tunes_cudnn=False).result()
+        thread.submit(_checked, workload, tunes_cudnn=False)  # the timed run reports any error
     _free_memory()
 
 
@@ -70,9 +70,10 @@ def show_to_profiler(workload: Workload) -> None:
 
 
 def measure(workload: Workload, rounds: int = ROUNDS) -> Result:
-    result = _race(workload, rounds)
-    _free_memory()
-    return result
+    try:
+        return _race(workload, rounds)
+    finally:
+        _free_memory()
 
 
 def _race(workload: Workload, rounds: int) -> Result:

@@ -19,9 +19,6 @@ class Tiling(NamedTuple):
     consumers: int
     keys: int
     holds_queries: int
-    staged: int = 1
-    poly: int = 0
-    turns: int = 1
 
 
 def takes(problem: Attention, traits: Traits) -> bool:
@@ -40,8 +37,9 @@ def tiling_of(problem: Attention, traits: Traits) -> Tiling:
     """The most keys at a time that the registers and two stages allow."""
     head, value = round_up(problem.k.shape[3], 64), round_up(problem.v.shape[3], 64)
     is_plain = problem.features[0][1] == 0 and problem.features[1][1] == "none"
-    if head == value == 64 and is_plain and problem.reach >= 2048:
-        return Tiling(3, 128, 0)
+    if head == value == 64 and is_plain and problem.reach >= 512:
+        # Narrower blocks waste less on the diagonal.
+        return Tiling(3, 96 if problem.is_causal and problem.reach < 4096 else 128, 0)
     if value <= 128 and head <= 192:
         return Tiling(2, 128, int(head <= 128 and is_plain))
     return Tiling(2, 96 if head + value <= 384 and value <= 192 else 64, 0)
@@ -75,16 +73,8 @@ def _draws_tickets(problem: Attention, tiles: Tiles, blocks: int) -> bool:
 
 
 def add_wgmma(plan: Plan, problem: Attention, traits: Traits) -> None:
-    consumers, keys, holds_queries, staged, poly, turns = tiling_of(problem, traits)
-    constants = {
-        "CONSUMERS": consumers,
-        "KEYS": keys,
-        "HOLDS_Q": holds_queries,
-        "ROOM": traits.shared_bytes,
-        "STAGED": staged,
-        "POLY": poly,
-        "TURNS": turns,
-    }
+    consumers, keys, holds_queries = tiling_of(problem, traits)
+    constants = {"CONSUMERS": consumers, "KEYS": keys, "HOLDS_Q": holds_queries, "ROOM": traits.shared_bytes}
     variant = variant_of("attention/prefill_wgmma.ptx", problem, traits, 16, **constants)
     tiles = Tiles.of(problem, 64 * consumers, keys)
     few, box_rows = _few(problem, tiles, traits), gcd(problem.page, keys & -keys) if problem.page else keys

@@ -45,6 +45,11 @@ def _flash_attention_3(*arrays: Any, **options: Any) -> Any:
     return flash_attn_with_kvcache(*arrays, num_splits=0, **options)
 
 
+def _rivals(q: Any, *arrays: Any, **options: Any) -> dict[str, Any]:
+    """The published build of FlashAttention-3 has no f16."""
+    return {"FlashAttention-3": partial(_flash_attention_3, q, *arrays, **options)} if q.dtype == torch.bfloat16 else {}
+
+
 def _prompts(size: int, batch: int, tokens: int, heads: tuple[int, ...], dtype: str) -> list[Any]:
     return [randn(batch, tokens, count, size, dtype=DTYPES[dtype]) for count in (*heads, heads[1])]
 
@@ -58,7 +63,7 @@ def prefill(
         partial(_sdpa, SDPBackend.CUDNN_ATTENTION, q, k, v, causal),
         nbytes(q, k, v, q),
         _TOLERANCE[q.dtype],
-        **{"FlashAttention-3": partial(_flash_attention_3, q, k, v, causal=causal)},
+        **_rivals(q, k, v, causal=causal),
     )
 
 
@@ -95,12 +100,10 @@ def paged(
         peer = lambda: torch.ops.aten._flash_attention_forward(*packed, 0.0, True, False)[0]  # noqa: E731
     else:
         peer = lambda: _sdpa(SDPBackend.CUDNN_ATTENTION, q[:, None], k, v)[:, 0]  # noqa: E731
-    rival = partial(
-        _flash_attention_3, q, k, v, cache_seqlens=seen, cu_seqlens_q=starts, max_seqlen_q=most, causal=True
-    )
+    rivals = _rivals(q, k, v, cache_seqlens=seen, cu_seqlens_q=starts, max_seqlen_q=most, causal=True)
     moved = int(lengths.sum()) * nbytes(caches[:, 0, 0]) + 2 * nbytes(q)
     ours = partial(ops.paged_attention, q, *caches, table, starts, seen)
-    return beside(ours, peer, moved, _TOLERANCE[q.dtype], **{"FlashAttention-3": rival})
+    return beside(ours, peer, moved, _TOLERANCE[q.dtype], **rivals)
 
 
 def _paged_peer(kind: str) -> str:

@@ -47,7 +47,7 @@ def _in_place(name: str, type: str, shape: Shape) -> Case:
         factor.sigmoid_()
         return _case(name, (x, y, factor), y, lambda: torch.lerp(x, own, factor, out=own), nbytes(x, y, y, factor))
     arguments = (x, y, "sigmoid", "none", "stable_exp")
-    return _case(name, arguments, y, lambda: (-(x.sigmoid() * own).exp()).exp(), nbytes(x, y, y))
+    return _case(name, arguments, y, lambda: own.copy_((-(x.sigmoid() * own).exp()).exp()), nbytes(x, y, y))
 
 
 def _move(name: str, type: str, shape: Shape) -> Case:
@@ -107,7 +107,7 @@ def _sweep() -> Iterator[Workload]:
         label = f"broadcast_{name}_{type} {a} with {b}".replace(", ", ",")
         yield Workload(label, name, partial(_broadcast, name, type, a, b))
     peers = {"embed": "embedding", "blit": "copy_", "transpose": "copy_", "fill": "fill_"}
-    for name, peer in [*peers.items(), ("lerp", "lerp"), ("mul_activate", "five kernels")] * 2:
+    for name, peer in [*peers.items(), ("lerp", "lerp"), ("mul_activate", "six kernels")] * 2:
         type, shape = rng.choice(["f16", "bf16"]), activations()
         label = f"{name} {type} {'x'.join(map(str, shape))}"
         yield Workload(label, peer, partial(_move if name in peers else _in_place, name, type, shape))

@@ -47,8 +47,11 @@ def _float_addition(type: str, flush: bool) -> Callable[..., np.ndarray]:
 
 
 def _float_extreme(type: str, function: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
-    dtype = format_of(type).dtype
-    return lambda old, value: packed(function(widened(old, type), widened(value, type)).astype(dtype), type)
+    def extreme(old: np.ndarray, value: np.ndarray) -> np.ndarray:
+        chosen = numerics.Sum(function(widened(old, type), widened(value, type)))
+        return packed(numerics.rounded(chosen, format_of(type), "rn"), type)
+
+    return extreme
 
 
 def operation_of(name: str, type: str, flush: bool = False) -> Callable[..., np.ndarray]:

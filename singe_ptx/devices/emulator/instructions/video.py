@@ -1,4 +1,7 @@
-"""The video instructions: arithmetic on selected bytes and halves, one at a time or two or four side by side."""
+"""The video instructions: arithmetic on selected bytes and halves, one at a time or two or four side by side.
+
+ptxas expands the scalar ones into other instructions, and departs from the ISA's text at the edges. These follow ptxas.
+"""
 
 from collections.abc import Callable
 
@@ -95,11 +98,17 @@ def _scalar(d: Decoder) -> Run:
 
     def compute(lanes: Lanes) -> np.ndarray:
         value = operate(a(lanes), b(lanes))
-        value = _saturated(value, width, is_signed) if saturates else value
+        if saturates and width < 32:  # a negative value counts as too large
+            value = np.minimum(value.view(np.uint64), 2 ** (width - is_signed) - 1).view(np.int64)
+        elif saturates:  # an unsigned sum may still wrap
+            value = _saturated(value, 32, is_signed) if is_signed or d.opcode == "vshl" else np.maximum(value, 0)
         if not c:
             return value
+        if second:
+            pair = (each.view(np.int64 if is_signed else np.uint64) for each in (value, c(lanes)))
+            return _SECOND_OPERATIONS[second](*pair).view(np.int64)
         mask = 2**width - 1 << first
-        return _SECOND_OPERATIONS[second](value, c(lanes)) if second else value << first & mask | c(lanes) & ~mask
+        return value << (first if width == 8 else 0) & mask | c(lanes) & ~mask  # the upper half is not moved up
 
     return _result(d, compute)
 
@@ -112,9 +121,10 @@ def _multiply_add(d: Decoder) -> Run:
     one, saturates, shift = int(bool(d.take("po"))), d.take("sat"), int(d.take("shr7", "shr15")[3:] or 0)
 
     def compute(lanes: Lanes) -> np.ndarray:
-        product = a(lanes).astype(object) * b(lanes) * (-1 if a_negated != b_negated else 1)
-        value = product + (-c(lanes) if c_negated else c(lanes)) + one >> shift
-        return ((_saturated(value, 32, is_signed) if saturates else value) & 0xFFFF_FFFF).astype(np.int64)
+        left, right, addend = (_extended(each(lanes), 32, True) for each in (a, b, c))
+        value = left * right * (-1 if a_negated != b_negated else 1) + (-addend if c_negated else addend) + one
+        value = (value.view(np.int64 if is_signed else np.uint64) >> shift).view(np.int64)
+        return _saturated(value, 32, is_signed) if saturates else value
 
     return _result(d, compute)
 
