@@ -18,8 +18,6 @@ _STREAM_BYTES = 2**17  # in the rings of a block that has its SM to itself
 class Tiling(NamedTuple):
     warps: int
     stages: int
-    blocks: int = 1
-    hint: int = 0
 
 
 def _tiling(problem: Attention, traits: Traits, most_warps: int, ring_bytes: int) -> Tiling:
@@ -41,10 +39,8 @@ def streamed_tiling(problem: Attention, traits: Traits) -> Tiling:
 
 
 def _variant(problem: Attention, tiling: Tiling, schedule: str, traits: Traits) -> Variant:
-    sizes = {"WARPS": tiling.warps, "STAGES": tiling.stages, "HINT": tiling.hint}
-    return variant_of(
-        "attention/decode_mma.ptx", problem, traits, 32, CACHE=problem.cache_dtype, SCHEDULE=schedule, **sizes
-    )
+    constants = {"CACHE": problem.cache_dtype, "SCHEDULE": schedule, "WARPS": tiling.warps, "STAGES": tiling.stages}
+    return variant_of("attention/decode_mma.ptx", problem, traits, 32, **constants)  # type: ignore[arg-type]
 
 
 def cluster_of(problem: Attention, tiles: Tiles, traits: Traits) -> int:
@@ -72,7 +68,7 @@ def add_decoding(plan: Plan, problem: Attention, traits: Traits) -> None:
 def add_streamed_decoding(plan: Plan, problem: Attention, traits: Traits, few: int = ALL) -> bool:
     """For the sequences with up to `few` queries. False, with nothing added, if they cannot be streamed."""
     tiling = streamed_tiling(problem, traits)
-    tiles, blocks = Tiles.of(problem, ROWS, 16 * tiling.warps), tiling.blocks * traits.sm_count
+    tiles, blocks = Tiles.of(problem, ROWS, 16 * tiling.warps), traits.sm_count
     if can_stream := tiles.can_stream(problem, blocks):
         add_streamed(plan, problem, _variant(problem, tiling, "streamed", traits), tiles, blocks, traits, few)
     return can_stream

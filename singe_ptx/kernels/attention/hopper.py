@@ -37,9 +37,9 @@ def tiling_of(problem: Attention, traits: Traits) -> Tiling:
     """The most keys at a time that the registers and two stages allow."""
     head, value = round_up(problem.k.shape[3], 64), round_up(problem.v.shape[3], 64)
     is_plain = problem.features[0][1] == 0 and problem.features[1][1] == "none"
-    if head == value == 64 and is_plain and problem.reach >= 512:
-        # Narrower blocks waste less on the diagonal.
-        return Tiling(3, 96 if problem.is_causal and problem.reach < 4096 else 128, 0)
+    fills_gpu = problem.queries * problem.group >= 512 and Tiles.of(problem, 192, 128).most >= 2 * traits.sm_count
+    if head == value == 64 and is_plain and (fills_gpu or problem.reach >= 2048):
+        return Tiling(3, 96 if problem.is_causal else 128, 0)  # narrower blocks waste less on the diagonal
     if value <= 128 and head <= 192:
         return Tiling(2, 128, int(head <= 128 and is_plain))
     return Tiling(2, 96 if head + value <= 384 and value <= 192 else 64, 0)

@@ -84,9 +84,12 @@ def _planes(conv: Convolution) -> int:
     return 3 if conv.dtype == "f32" else 1
 
 
-def _leaves_by_tma(conv: Convolution, output: Output) -> bool:
+def _leaves_by_tma(conv: Convolution, output: Output, image_rows: int) -> bool:
+    """A chunk is 16 pixels of 32 channels. It must stay in its group, and if it is planar in its image."""
+    if not output.channels_last and (output.epilogue.residual or (conv.batch > 1 and image_rows % 16)):
+        return False
     out, has_whole_chunks = output.epilogue.out, conv.groups == 1 or conv.group_out % 32 == 0
-    return output.channels_last and has_whole_chunks and out.has_whole_chunks and is_within_tma_limits(out)
+    return has_whole_chunks and out.has_whole_chunks and is_within_tma_limits(out)
 
 
 def _cut_rows(sizes: Sizes, conv: Convolution, traits: Traits, may_split: bool) -> dict[range, Tiling]:
@@ -126,9 +129,11 @@ def plan_wgmma(plan: Plan, conv: Convolution, traits: Traits) -> bool:
     for span, tiling in spans.items():
         tile, output = tiling.tile, product_output(plan, conv, tiling.splits, span)
         out, out_map = output.epilogue.out, None
-        if _leaves_by_tma(conv, output):
-            out_map, output.run = tensor_map(out, (32, 16), 32 * out.layout.itemsize), 0
-            output.epilogue = output.epilogue._replace(stand_by=conv.dtype if tiling.splits == 1 else "")
+        if _leaves_by_tma(conv, output, image_rows):
+            box = (32, 16) if output.channels_last else (16, 32)
+            out_map, output.run = tensor_map(out, box, box[0] * out.layout.itemsize), 0
+            if output.channels_last and tiling.splits == 1:
+                output.epilogue = output.epilogue._replace(stand_by=conv.dtype)
         # TMA is slow to fill whole rows with zeros, so a box is no higher than its matrix.
         height = tile.rows if reads_planes else min(tile.rows, sizes.rows)
         edge = conv.group_out % tile.columns or tile.columns

@@ -92,10 +92,10 @@ WGMMA_TILES = (
     *_wgmma_tiles(128, 128, 272, (2, 1)),
     *_wgmma_tiles(128, 96, 230, (2, 1), (1, 2)),
     *_wgmma_tiles(128, 64, 158, (2, 1)),
-    *_wgmma_tiles(64, 128, 165),
+    *_wgmma_tiles(64, 128, 157),
     *_wgmma_tiles(64, 96, 134, (2, 1), (1, 2)),
     *_wgmma_tiles(64, 64, 84, (2, 1)),
-    Tile(32, 128, 145, blocks=2),
+    Tile(32, 128, 130, blocks=2, overhead=220),
     Tile(32, 64, 84),
 )
 PLANE_TILES = (Tile(128, 128, 1950),)

@@ -23,6 +23,7 @@ _STORE_PER_TOKEN = 9  # once, and again for each warpgroup
 _EXCHANGE = 400  # for each doubling of a cluster, and each warpgroup
 _TRADE_PER_BLOCK, _TRADE_PER_TOKEN = 600, 6  # more, for sums that are traded in the ring
 _LATE_START = 500  # where an SM has no room for a block until the previous kernel's has left
+_CROWDING = 1.3  # blocks that start during another kernel pair up on the SMs that it frees first
 _BLENDED_CHUNK = 500  # to wait for its old values
 
 
@@ -75,7 +76,9 @@ class Tiling(NamedTuple):
 
     def suits(self, work: Work, traits: Traits) -> bool:
         """Clusters must all run at once, and each of their blocks have a share."""
-        places = traits.sm_count if self.splits <= 2 else traits.sm_count * 7 // 8  # large ones leave some SMs over
+        # Large ones leave some SMs over, unless those can take two blocks each.
+        packs = self.splits <= 2 or (self.splits == 4 and self.blocks_per_sm == 2 and work.bits == 16)
+        places = traits.sm_count if packs else traits.sm_count * 7 // 8
         is_one_wave = self.splits * self.tiles(work) <= places
         return self.splits == 1 or (is_one_wave and (self.splits - 1) * self.split_length(work) < work.reduction)
 
@@ -113,7 +116,10 @@ def nanoseconds(work: Work, tiling: Tiling, traits: Traits) -> float:
         step = max(step, _DECODED_STEP[work.decoding] + _DECODED_STEP_PER_TOKEN * tiling.tokens)
     if min(turns, tiling.blocks_per_sm) * tiling.groups == 1:
         step += _STEP_ALONE
-    stage = max(step * 4 * tiling.boxes * tiling.groups, tiling.stage_bytes(work) / (_CACHE_BOOST * CACHE_BYTES))
+    loading = tiling.stage_bytes(work) / (_CACHE_BOOST * CACHE_BYTES)
+    if work.bits == 16 and turns < tiling.blocks_per_sm:
+        loading *= _CROWDING
+    stage = max(step * 4 * tiling.boxes * tiling.groups, loading)
     on_sm = turns * tiling.split_length(work) // (64 * tiling.boxes) * stage
     matrices = 1 if work.shares_weights else work.batches
     from_memory = streaming_nanoseconds(matrices * work.rows * work.reduction * work.bits / 8, traits) / _MEMORY_BOOST

@@ -9,7 +9,7 @@ from ..stored import Stored
 from ..tiles.tma import interleaved_map, tensor_map
 from .arguments import product_arguments, product_constants
 from .formats import BITS
-from .overlap import AT_ONCE, last_length
+from .overlap import last_length
 from .problem import Linear
 from .tiling import Tiling, Work, choose_tiling
 
@@ -44,8 +44,6 @@ def wgmma_step(linear: Linear, traits: Traits, why: str) -> Step:
         "last_tile_row": linear.rows if linear.epilogue.residual else round_up(max(0, linear.rows - tiling.rows), 4),
         "tiles": tiling.tiles(work),
     }
-    if not decoding:
-        arguments |= {"ahead": 0, "ahead_step": 128, "last_length": AT_ONCE}
     return ring_step(Step(variant, 0, 0, arguments, why), linear.input, work, tiling, traits)
 
 

@@ -12,7 +12,6 @@ from .problem import Cursors, Mix
 _DECODING_TOKENS = 2  # for each slot: up to this many, moving the state is most of the work
 _MIN_PREFILL_TOKENS = 16
 _GUESSED_STATE_BYTES = 8 * 2**20  # that stay in L2 until they are needed
-_NEIGHBOURS = 4  # heads to a block in a large decoding step
 _V4_SEGMENTS = 8
 _V4_DEPTH = 8
 _STEPPED_DEPTH = {32: 4, 64: 4, 128: 2}  # by head size: what fits in shared memory
@@ -116,8 +115,6 @@ def _stepped(mix: Mix, traits: Traits, arguments: dict[str, Argument], heads: in
         lanes = 8 * parts
     else:
         parts, lanes = 1, 4 if size <= 64 else 8  # with 4, a warp moves whole cache lines of the state
-    shares_blocks = lanes == 4 and heads >= 16 * traits.sm_count and mix.result.shape[1] % _NEIGHBOURS == 0
-    neighbours = _NEIGHBOURS if shares_blocks else 1
     variant = Variant.of(
         "rwkv/time_mix_stepped.ptx",
         traits,
@@ -126,12 +123,10 @@ def _stepped(mix: Mix, traits: Traits, arguments: dict[str, Argument], heads: in
         SIZE=size,
         LANES=lanes,
         DEPTH=_STEPPED_DEPTH[size] if is_prefill else 1,
-        HEADS=neighbours,
         VECTOR=int(mix.arrays["state"].is_aligned),
     )
-    blocks, threads = counted(mix, heads * parts // neighbours), (size * lanes // parts // 4, neighbours)
+    blocks, threads = counted(mix, heads * parts), size * lanes // parts // 4
     state, tokens = mix.arrays["state"].shape, mix.result.shape[0]
     is_guessed = tokens >= state[0] and 4 * prod(state) <= _GUESSED_STATE_BYTES
     arguments = arguments | {"head_size": head_size, "guessed_slots": state[0] * is_guessed}
-    arguments["heads"] = divisor(state[2] // neighbours)
     return Step(variant, blocks, threads, arguments, f"token by token: {why}", spreads=is_prefill)

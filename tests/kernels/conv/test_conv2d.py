@@ -27,7 +27,8 @@ def test_few_tiles_split_the_reduction(device, type, shape, groups, gap):
 @pytest.mark.parametrize(
     ("shape", "channels_out", "geometry", "expected"),
     [
-        ((2, 32, 6, 40), 250, {"kernel": (2, 1), "size": (6, 40)}, "RUN=4"),  # padded below only
+        ((2, 32, 6, 40), 250, {"kernel": (2, 1), "size": (6, 40)}, "RUN=0"),  # padded below only
+        ((2, 32, 6, 38), 250, {"kernel": (2, 1), "size": (6, 38)}, "RUN=4"),
         ((1, 32, 2, 380), 136, {"kernel": (1, 2)}, "RUN=1"),
         ((39, 64, 5, 5), 24, {"kernel": (2, 1), "size": (5, 4)}, "wgmma"),  # many images to a tile, and a column unread
         ((3, 72, 13, 17), 40, {"kernel": 2, "stride": (3, 2), "padding": (2, 1), "dilation": (2, 3)}, "wgmma"),

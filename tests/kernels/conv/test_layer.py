@@ -121,6 +121,26 @@ def test_each_of_hoppers_tiles(device, only, tile, layout):
     assert f"TILE_M={tile.rows} TILE_N={tile.columns}" in plan or not device.traits.has_wgmma
 
 
+@pytest.mark.tiers(90)
+@pytest.mark.parametrize(
+    ("shape", "channels", "taps", "groups", "out_type", "by_tma"),
+    [
+        ((3, 64, 10, 8), 296, 3, 1, "f16", True),
+        ((3, 64, 10, 8), 72, 3, 1, "f32", True),
+        ((1, 64, 13, 8), 40, 3, 1, "bf16", True),
+        ((3, 64, 9, 8), 40, 1, 1, "f16", True),
+        ((2, 128, 4, 8), 192, 3, 2, "f16", True),
+        ((3, 64, 9, 8), 40, 3, 1, "f16", False),
+    ],
+    ids=["many tiles", "f32", "half a last chunk", "read as planes", "groups", "chunks that span images"],
+)
+def test_a_planar_output_leaves_by_tma(device, only, monkeypatch, shape, channels, taps, groups, out_type, by_tma):
+    monkeypatch.setattr("singe_ptx.kernels.conv.tiling._LEAST_SPLIT_STAGES", 100)
+    only(wgmma, "WGMMA_TILES", [wgmma.WGMMA_TILES[1 if channels > 256 else 7]])
+    plan = check_layer(device, "f16", shape, channels, taps, 1, taps // 2, 1, groups, input="planar", out_type=out_type)
+    assert ("CHANNELS_LAST=0 RUN=0" in plan) == by_tma
+
+
 @pytest.mark.tiers(80)
 @pytest.mark.parametrize(("tile", "layout"), in_turn(mma.MMA_TILES, ("last",), ("planar",)), ids=str)
 def test_each_tile_of_mma(device, only, tile, layout):

@@ -86,7 +86,9 @@ def test_plans_of_large_layers_fit_each_architecture(arch, format):
             sample = product_sample(format, (tokens, rows, reduction), "f16", source, "f16")
             plan = kernel.plan(Call(kernel, sample).describe(), traits)
             assert plan.scratch_bytes <= SPARE_SCRATCH_BYTES
-            assert all(0 <= step.shared_bytes <= traits.shared_bytes and min(step.geometry().grid) > 0 for step in plan.steps)
+            assert all(
+                0 <= step.shared_bytes <= traits.shared_bytes and min(step.geometry().grid) > 0 for step in plan.steps
+            )
 
 
 def test_an_axis_too_long_to_count_is_refused():

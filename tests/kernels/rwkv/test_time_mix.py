@@ -20,12 +20,6 @@ def test_decoding(device, name, dtype):
     assert "sequence_starts" not in plan
 
 
-@pytest.mark.tiers(90)
-@pytest.mark.parametrize(("name", "size"), [("time_mix_v7", 64), ("time_mix_v6", 24)])
-def test_decoding_so_many_heads_that_neighbours_share_a_block(device, name, size):
-    assert_planned(device, check(device, name, make(name, np.float16, [1, 0, 3, 1, 2], 8, size, pad_to=8)), "HEADS=4")
-
-
 @pytest.mark.tiers(75)
 @pytest.mark.parametrize("name", MATRIX_MIXES)
 @pytest.mark.parametrize(
