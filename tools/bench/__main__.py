@@ -14,7 +14,7 @@ import singe_ptx as sp
 
 from .report import Row, score_text, tables
 
-_SWEEP_SHARE = 4  # a sweep's shape takes this many times fewer turns
+_SWEEP_SHARE = 6  # a sweep's shape takes this many times fewer turns
 
 
 def _chosen(table: str, patterns: list[str]) -> list[tuple[str, Any]]:

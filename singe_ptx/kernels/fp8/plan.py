@@ -76,7 +76,8 @@ def add_layer(plan: Plan, layer: Layer, traits: Traits) -> Plan:
     elif traits.arch >= 80 and not traits.has_fp8_mma and lhs.layout.shape[1] >= _FEWEST_DECODED_ROWS:
         return _add_decoded(plan, layer, traits)
     else:
-        tiles, step = MMA_TILES[traits.arch < 80 :], steps.mma_step
+        fits_highest = 80 <= traits.arch < 100 or traits.arch >= 120  # in the registers
+        tiles, step = MMA_TILES[not fits_highest :], steps.mma_step
     product = _product(epilogue, lhs, rhs)
     if tiles is CHANNEL_TILES and wgmma_store(product) != "tma":  # its registers leave no room for the widest tile
         tiles = tuple(tile for tile in tiles if tile.columns <= BLOCK)

@@ -1,6 +1,7 @@
 """Shapes the launch of the product on mma.sync."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import lru_cache
 from itertools import product as combinations
 from typing import NamedTuple
@@ -65,6 +66,8 @@ def choose_shape(packing: Packing, tokens: int, experts: int, has_mma: bool, tra
 
 
 def mma_step(product: Product, traits: Traits, why: str) -> Step:
+    if traits.arch >= 120:  # where ptxas puts a check and a call around each of Hopper's bulk copies
+        traits = replace(traits, arch=89)
     packing, routes, tokens = product.weight.packing, product.routes, product.tokens_each
     has_mma = traits.has_mma(product.input.dtype)
     shape = choose_shape(packing, round_up(tokens, 8 if tokens < 64 else 32), product.busy_experts, has_mma, traits)

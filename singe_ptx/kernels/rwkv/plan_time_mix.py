@@ -126,7 +126,8 @@ def _stepped(mix: Mix, traits: Traits, arguments: dict[str, Argument], heads: in
         VECTOR=int(mix.arrays["state"].is_aligned),
     )
     blocks, threads = counted(mix, heads * parts), size * lanes // parts // 4
-    state, tokens = mix.arrays["state"].shape, mix.result.shape[0]
-    is_guessed = tokens >= state[0] and 4 * prod(state) <= _GUESSED_STATE_BYTES
-    arguments = arguments | {"head_size": head_size, "guessed_slots": state[0] * is_guessed}
+    arguments = arguments | {"head_size": head_size}
+    if variant.exports["GUESSES"]:
+        state, tokens = mix.arrays["state"].shape, mix.result.shape[0]
+        arguments["guessed_slots"] = state[0] * (tokens >= state[0] and 4 * prod(state) <= _GUESSED_STATE_BYTES)
     return Step(variant, blocks, threads, arguments, f"token by token: {why}", spreads=is_prefill)
