@@ -57,6 +57,11 @@ def test_each_format_with_more(device, number, kind, dtype):
     assert "packed_wgmma" in check(device, KINDS[kind](138, 288), 27, dtype, whole)
 
 
+@pytest.mark.tiers(90)
+def test_two_blocks_of_levels_to_a_panel(device):
+    assert_planned(device, check(device, stored.bitsandbytes(138, 320), 27), "BLOCKS=2 STRIP=576")
+
+
 @pytest.mark.tiers(80, 90)
 @pytest.mark.parametrize(
     ("tokens", "stack", "teams"), [(8, 1, 2), (8, 2, 8), (8, 3, 1), (8, 4, 3), (16, 2, 4), (16, 4, 1), (32, 2, 2)]

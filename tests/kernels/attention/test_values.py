@@ -23,6 +23,11 @@ def test_head_sizes(device, queries, size, value, dtype):
     assert_planned(device, plan, "portable" if device.traits.arch < 80 else "decode" if queries == 1 else many)
 
 
+@pytest.mark.tiers(89)
+def test_the_largest_heads_in_the_least_shared_memory(device):
+    assert_planned(device, check(device, dense(1, 1, 75, HEADS, 256, dtype=np.float16)), "WARPS=2")
+
+
 @pytest.mark.parametrize("size", [32, 256])
 def test_f32(device, size):
     assert "portable" in check(device, dense(2, 3, [19, 2], HEADS, size, dtype=np.float32), causal=True)

@@ -92,6 +92,18 @@ def test_every_activation(device, act, layer):
 
 
 @pytest.mark.tiers(90)
+@pytest.mark.parametrize("act", ["gelu_tanh", "silu"])
+def test_an_activation_on_the_way_to_tma(device, act):
+    assert_planned(device, check_layer(device, "f16", (2, 64, 9, 7), 72, 1, 2, act=act), f"ACT={act}")
+
+
+@pytest.mark.tiers(89)
+@pytest.mark.parametrize(("layer", "file"), [("dense", "implicit_mma"), ("gathered", "implicit_gather")])
+def test_with_the_least_shared_memory(device, layer, file):
+    assert_planned(device, check_layer(device, "f16", *LAYERS[layer]), file)
+
+
+@pytest.mark.tiers(90)
 @pytest.mark.parametrize("layer", LAYERS)
 def test_another_type_of_output(device, layer):
     check_layer(device, "f16", *LAYERS[layer], out_type="f32", residual="in place")

@@ -71,6 +71,11 @@ def test_each_kind_of_scales(device, kind, out):
     assert ("NATIVE=1" in plan) == device.traits.has_fp8_mma
 
 
+@pytest.mark.tiers(89)
+def test_an_activation_without_a_gate(device):
+    check(device, 11, 40, 128, "block", F32, "gelu", adds=True)
+
+
 def name_of(value):
     return f"{value.rows}x{value.columns}-{value.cluster}" if isinstance(value, tuple) else None
 

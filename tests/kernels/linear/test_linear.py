@@ -114,6 +114,20 @@ def test_f32(device, tokens, n, gated):
     check(device, tokens, n, 52, F32, **EVERYTHING | {"gated": gated})
 
 
+@pytest.mark.tiers(89)
+@pytest.mark.parametrize(("dtype", "file"), [(BF16, "dense_mma"), (F32, "dense_fma")])
+def test_with_the_least_shared_memory(device, dtype, file):
+    assert_planned(device, check(device, 140, 136, 264, dtype, **EVERYTHING), file)
+
+
+@pytest.mark.tiers(75)
+@pytest.mark.parametrize("act", ACTIVATIONS)
+@pytest.mark.parametrize("splits", [1, 2])
+def test_every_activation_after_multiply_adds_and_after_a_split(device, cut, act, splits):
+    cut(None, splits)
+    assert ("sum_splits" in check(device, 9, 24, 72, F32, act=act, bias=BF16)) == (splits > 1)
+
+
 @pytest.mark.tiers(90)
 def test_f32_on_the_tensor_cores(device, monkeypatch):
     monkeypatch.setattr("singe_ptx.kernels.gemm.plan._planes_pay", lambda *_: True)

@@ -126,6 +126,7 @@ def test_many_tokens_go_through_the_dense_kernel(device, monkeypatch, format, re
         ("mat_nf4", BF16, (60, 70, 576), (64, 2, 2, 2, 1)),
         ("mat_int8", F16, (19, 70, 1472), (32, 1, 2, 4, 2)),
         ("mat_fp16", F16, (11, 70, 2000), (16, 1, 2, 8, 2)),
+        ("mat_nf4", F16, (11, 70, 1984), (16, 1, 2, 8, 2)),
         # With wide tiles each block finishes a share of the tokens, which may be empty.
         ("mat_nf4", F16, (290, 132, 320), (256, 2, 1, 2, 1)),
         ("mat_int8", BF16, (130, 70, 704), (192, 2, 1, 4, 1)),
@@ -209,6 +210,13 @@ def test_the_bias_comes_before_the_activation(device, number, act, tokens):
     assert ("product_fma.ptx" in plan) == (tokens == 2)
 
 
+@pytest.mark.tiers(90)
+@pytest.mark.parametrize(("number", "act"), list(enumerate(ACTIVATIONS)))
+def test_the_activations_after_decoding(device, number, act):
+    name, dtype = ("matmul_mat_int8", "matmul_mat_nf4")[number % 2], (F16, BF16, F32)[number % 3]
+    assert "decoding_wgmma.ptx" in check(device, name, 5, 10, 64, (F16, F16, dtype), bias_type=dtype, act=act)
+
+
 @pytest.mark.tiers(80)
 @pytest.mark.parametrize(("number", "act"), list(enumerate(ACTIVATIONS)))
 def test_the_activations_without_wgmma(device, number, act):
@@ -271,7 +279,7 @@ def check_blend(device, tokens, rank, dtype, pad=2):
     assert_close(output, exact, quant.tolerance("blend_lora", xa, xb, output))
 
 
-@pytest.mark.parametrize(("tokens", "rank", "dtype"), [(1, 24, BF16), (37, 24, F16), (9, 2048, F16)])
+@pytest.mark.parametrize(("tokens", "rank", "dtype"), [(1, 24, BF16), (37, 24, F16), (9, 2048, F16), (520, 24, F16)])
 def test_blend_lora(device, tokens, rank, dtype):
     check_blend(device, tokens, rank, dtype)
 
