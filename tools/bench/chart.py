@@ -28,7 +28,7 @@ def draw(results: dict[str, Any], path: Path) -> None:
         axes.set_yticks(range(len(labels)), labels)
         axes.axvline(1, color="black", linewidth=0.8)
         axes.set(xscale="log", xlim=(min(*map(ratio, rows), 1) / 1.1, widest), ylim=(len(families) - 0.5, -0.5))
-        axes.set_xticks([tick for tick in (0.75, 1, 1.25, 1.5, 2, 3, 4, 8, 16, 32) if tick < widest])
+        axes.set_xticks([tick for tick in (0.75, 1, 1.5, 2, 3, 4, 8, 16, 32) if tick < widest])
         axes.xaxis.set(major_formatter=ticker.StrMethodFormatter("{x:g}x"), minor_locator=ticker.NullLocator())
         axes.spines[["top", "right"]].set_visible(False)
         figure.suptitle(f"Speed relative to the fastest peer, on an {results['card']}")

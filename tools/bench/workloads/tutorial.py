@@ -34,5 +34,5 @@ def _product(name: str, size: int) -> Case:
 
 WORKLOADS = [
     Workload(f"tutorial {name}.ptx {size}^3", "our linear", partial(_product, name, size), floor)
-    for name, size, floor in (("naive", 2048, None), ("tiled", 2048, None), ("hopper", 4096, 0.9))
+    for name, size, floor in (("naive", 512, None), ("tiled", 2048, None), ("hopper", 4096, 0.9))
 ]
