@@ -39,8 +39,10 @@ def streamed_tiling(problem: Attention, traits: Traits) -> Tiling:
 
 
 def _variant(problem: Attention, tiling: Tiling, schedule: str, traits: Traits) -> Variant:
-    constants = {"CACHE": problem.cache_dtype, "SCHEDULE": schedule, "WARPS": tiling.warps, "STAGES": tiling.stages}
-    return variant_of("attention/decode_mma.ptx", problem, traits, 32, **constants)  # type: ignore[arg-type]
+    sizes = {"WARPS": tiling.warps, "STAGES": tiling.stages}
+    return variant_of(
+        "attention/decode_mma.ptx", problem, traits, 32, CACHE=problem.cache_dtype, SCHEDULE=schedule, **sizes
+    )
 
 
 def cluster_of(problem: Attention, tiles: Tiles, traits: Traits) -> int:

@@ -33,12 +33,16 @@ def takes(problem: Attention, traits: Traits) -> bool:
     )
 
 
+def _fills_high_tiles(problem: Attention, traits: Traits) -> bool:
+    """Whether there are rows enough for three warpgroups to a tile, and tiles enough for every SM."""
+    return problem.queries * problem.group >= 512 and Tiles.of(problem, 192, 128).most >= 2 * traits.sm_count
+
+
 def tiling_of(problem: Attention, traits: Traits) -> Tiling:
     """The most keys at a time that the registers and two stages allow."""
     head, value = round_up(problem.k.shape[3], 64), round_up(problem.v.shape[3], 64)
     is_plain = problem.features[0][1] == 0 and problem.features[1][1] == "none"
-    fills_gpu = problem.queries * problem.group >= 512 and Tiles.of(problem, 192, 128).most >= 2 * traits.sm_count
-    if head == value == 64 and is_plain and (fills_gpu or problem.reach >= 2048):
+    if head == value == 64 and is_plain and (problem.reach >= 2048 or _fills_high_tiles(problem, traits)):
         return Tiling(3, 96 if problem.is_causal else 128, 0)  # narrower blocks waste less on the diagonal
     if value <= 128 and head <= 192:
         return Tiling(2, 128, int(head <= 128 and is_plain))
