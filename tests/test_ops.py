@@ -1,4 +1,5 @@
 import inspect
+import re
 from functools import partial
 
 import numpy as np
@@ -7,9 +8,9 @@ from ml_dtypes import bfloat16
 
 import singe_ptx as sp
 from singe_ptx import ops
-from singe_ptx.ops.calling import operation
+from singe_ptx.ops.calling import OPERATIONS, operation
 from singe_ptx.ops.front import Array
-from tests.harness import assert_close, poisoned, random
+from tests.harness import assert_close, laid_out, poisoned, random
 from tests.operations import CALLS, HALF, UPDATED, WEIGHT, X, arguments_of, as_tensor, check, from_any, results_of
 
 
@@ -38,6 +39,27 @@ def test_cupy(cupy, name):
 @pytest.mark.parametrize("name", [name for name in CALLS if name not in UPDATED])
 def test_jax(jax, name):
     check_kind(name, jax.numpy.asarray)
+
+
+STORAGES = {
+    "column-major": np.asfortranarray,
+    "stepped": lambda array: np.stack([array, array], -1)[..., 0],
+    "padded and misaligned": partial(laid_out, pad=3, offset=1),
+}
+
+
+@pytest.mark.parametrize("name", CALLS)
+@pytest.mark.parametrize("storage", STORAGES)
+@pytest.mark.parametrize("rank", [2, 4])
+def test_an_input_may_lie_in_any_order(name, storage, rank):
+    front, arguments = OPERATIONS[name], arguments_of(name, np.copy)
+    for i, (key, value) in enumerate(zip(front.positional, arguments, strict=False)):
+        if isinstance(value, np.ndarray):
+            is_batched = value.ndim == 3 and re.fullmatch(r"\.\.\.(, \w+)?", front._shapes[key])
+            value = value[0] if is_batched and rank == 2 else value
+            arguments[i] = value if key in UPDATED.get(name, ()) else STORAGES[storage](value)
+    before = [each.copy() if isinstance(each, np.ndarray) else each for each in arguments]
+    check(name, results_of(getattr(ops, name), name, arguments), from_any, before)
 
 
 def test_views_that_no_kernel_reads_are_copied():

@@ -177,7 +177,7 @@ def as_rows(view: Any, kept: int = 1) -> Any:
             return view.strided(
                 (count, *inner), (stride if count > 1 else prod(inner), *view.layout.strides[-kept:-1], 1)
             )
-    return view.reshape(prod(leading), *inner)
+    return dense(view).reshape(prod(leading), *inner)
 
 
 def rows_of(view: Any) -> Any:
