@@ -98,10 +98,7 @@ class Program:
 
     @classmethod
     def of_plan(cls, device: Device, plan: Plan, separations: Iterable[Separation] = ()) -> "Program":
-        steps = [
-            LoadedStep(device, step.variant.code(), step.geometry(), step.ordered_arguments(), step.variant, step.why)
-            for step in plan.steps
-        ]
+        steps = [LoadedStep(device, *step.loadable()) for step in plan.steps]
         return cls(device, steps, plan.scratch_bytes, separations)
 
     def check_overlap(self, addresses: Mapping[str, int]) -> None:

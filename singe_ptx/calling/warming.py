@@ -17,7 +17,7 @@ from .front import Front
 
 MAX_TOKENS = 2**20
 _EVERY_COUNT = 256  # past this, planners choose by ranges of tokens, and the two ends of each are enough
-_RANGE = 64
+_RANGE = 16
 
 
 def warm_up(layer: Callable[[int], object], tokens: range) -> None:

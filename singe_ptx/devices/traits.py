@@ -142,5 +142,5 @@ class Traits:
 
 
 def sides(lengths: int | tuple[int, ...]) -> Sides:
-    x, y, z, *_ = (lengths, 1, 1) if isinstance(lengths, int) else (*lengths, 1, 1, 1)
+    x, y, z, *_ = (*lengths, 1, 1, 1) if isinstance(lengths, tuple) else (lengths, 1, 1)
     return x, y, z

@@ -3,6 +3,10 @@
 import struct
 from functools import lru_cache
 
+from .varying import for_each_count
+
+pack = for_each_count(struct.pack)
+
 
 def cdiv(count: int, size: int) -> int:
     return -(-count // size)
@@ -32,6 +36,7 @@ def reciprocal(value: int) -> tuple[int, int]:
     return cdiv(1 << shift, value), shift
 
 
+@for_each_count
 @lru_cache(maxsize=1024)
 def divisor(value: int) -> bytes:
     """The argument with which ptx/lib/divide.ptx divides by `value`."""

@@ -92,6 +92,16 @@ def _expanded(variant: Variant) -> Code:
     return Code(source, first_entry(source), exports)
 
 
+class Loadable(NamedTuple):
+    """A step as a device takes it."""
+
+    code: Code
+    geometry: Geometry
+    arguments: list[Argument]
+    variant: Variant
+    why: str
+
+
 class Step(NamedTuple):
     """One launch. `arguments` go by the names of the entry's parameters; `why` is the reason for this variant."""
 
@@ -117,6 +127,9 @@ class Step(NamedTuple):
         """For a file that exports its THREADS, and its SHARED_BYTES if it has dynamic shared memory."""
         exports = variant.exports
         return cls(variant, grid, exports["THREADS"], arguments, why, exports.get("SHARED_BYTES", 0), spreads, cluster)
+
+    def loadable(self) -> "Loadable":
+        return Loadable(self.variant.code(), self.geometry(), self.ordered_arguments(), self.variant, self.why)
 
     def geometry(self) -> Geometry:
         cluster, dependent = sides(self.cluster) if self.cluster else None, self.variant.code().is_dependent

@@ -26,7 +26,7 @@ def _mask_rows(mask: Any) -> Any:
     return _stretched(rows_of(mask.strided(stored, strides)), mask.shape)
 
 
-@operation(q="B, Tq, H, D", k="B, Tk, Hk, D", v="B, Tk, Hk, Dv", mask="...", key_lengths="B", sinks="H")
+@operation("k", q="B, Tq, H, D", k="B, Tk, Hk, D", v="B, Tk, Hk, Dv", mask="...", key_lengths="B", sinks="H")
 def attention(
     q: Array,
     k: Array,
@@ -115,7 +115,7 @@ def merge_attention(outputs: Array, lses: Array, return_lse: bool = False, out_d
     return (output, lse) if return_lse else output
 
 
-@operation(query="...q, L, E", key="...k, S, E", value="...v, S, Ev", attn_mask="...")
+@operation("key", query="...q, L, E", key="...k, S, E", value="...v, S, Ev", attn_mask="...")
 def scaled_dot_product_attention(
     query: Array,
     key: Array,

@@ -54,11 +54,13 @@ class _TensorRepeat(Repeat):
         return made[: self._count] if self.run(values, late, None) else None
 
 
-def operation(**shapes: str) -> Callable[[Callable[Parameters, Result]], Function[Parameters, Result]]:
+def operation(
+    counted: str | None = None, /, **shapes: str
+) -> Callable[[Callable[Parameters, Result]], Function[Parameters, Result]]:
     """Takes the shape of each array, as `shapes.py` writes them. A function that returns an array gains `out=`."""
 
     def decorate(function: Callable[Parameters, Result]) -> Function[Parameters, Result]:
-        front = OPERATIONS[function.__name__] = Operation(function, shapes)
+        front = OPERATIONS[function.__name__] = Operation(function, shapes, counted)
         repeats = Repeats[_TensorRepeat]()
 
         @functools.wraps(function)

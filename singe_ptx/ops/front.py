@@ -3,20 +3,21 @@
 import inspect
 from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 from ..arguments import scalars
 from ..arguments.layout import Layout
 from ..arguments.readers import is_array, read_array
 from ..calling.front import Arguments, Front
-from ..calling.program import Program, Separation
+from ..calling.program import LoadedStep, Program, Separation
 from ..calling.repeat import MAX_REPEATS
 from ..devices.protocol import Device
 from ..dtypes import short_name
 from ..errors import ArgumentError
 from ..kernels.call import Footprint
-from ..kernels.plan import Late, Variant
+from ..kernels.plan import Late, Loadable, Variant
 from . import kinds
+from .ranges import Layouts, Ranges
 from .recipe import OUT, Recipe, View, copy_into
 from .shapes import Sizes, checked_shape
 
@@ -56,9 +57,21 @@ _SETTINGS: dict[Any, Callable[[Any], Any]] = {
 }
 
 
+class _Outline(NamedTuple):
+    """A program that is yet to be loaded."""
+
+    steps: list[Loadable]
+    scratch_bytes: int
+    separations: list[Separation]
+    results: list[tuple[str, Layout]]
+
+
 class Operation(Front):
-    def __init__(self, function: Callable[..., Any], shapes: Mapping[str, str]) -> None:
-        """`shapes` has one for each array, in the order in which they are to settle the sizes."""
+    def __init__(self, function: Callable[..., Any], shapes: Mapping[str, str], counted: str | None = None) -> None:
+        """`shapes` has one for each array, in the order in which they are to settle the sizes.
+
+        `counted` names the array whose length changes from call to call, if that is not the first.
+        """
         self._function, self._shapes = function, shapes
         self.name, self.summary = f"ops.{function.__name__}", function.__doc__ or ""
         self.signature = self.public_signature = inspect.signature(function)
@@ -80,6 +93,7 @@ class Operation(Front):
         self._settings = {name: _SETTINGS.get(each.annotation) for name, each in parameters.items()}
         self._late = {name: _LATE[each.annotation] for name, each in parameters.items() if each.annotation in _LATE}
         self._program = lru_cache(maxsize=MAX_REPEATS)(self._load)
+        self._ranges = Ranges(self._outline, counted or self.arrays[0])
 
     def read(self, arguments: Arguments, name: str, value: Any) -> None:
         if name in self._written:
@@ -101,19 +115,28 @@ class Operation(Front):
         return scalars.CONVERTERS[self._late[name]]
 
     def program(self, arguments: Arguments, device: Device) -> Program:
+        return self._program(device, *self.key_of(arguments))
+
+    def key_of(self, arguments: Arguments) -> tuple[Layouts, tuple]:
+        """All that a program depends on, but for its device."""
         layouts = tuple([(name, operand.layout) for name, operand in arguments.operands.items()])
-        numbers = [(name, Late(name)) for name in arguments.late]
-        return self._program(device, layouts, (*arguments.settings.items(), *numbers))
+        return layouts, (*arguments.settings.items(), *[(name, Late(name)) for name in arguments.late])
 
     def variants(self, device: Device, layouts: dict[str, Layout], arguments: Arguments) -> list[Variant]:
-        recipe, _ = self._write(device, layouts, arguments.settings | {name: Late(name) for name in arguments.late})
-        return [step.variant for part in recipe.parts for step in part.plan.steps]
+        given = tuple((name, layout) for name, layout in layouts.items() if name in self.defaults)  # and not results
+        return [step.variant for step in self._ranges.plan(device, given, self.key_of(arguments)[1]).steps]
 
-    def _load(self, device: Device, layouts: tuple[tuple[str, Layout], ...], settings: tuple) -> Program:
-        recipe, results = self._write(device, dict(layouts), dict(settings))
-        program = Program.of_plan(device, recipe.plan(results), recipe.separations)
-        program.results = results
+    def _load(self, device: Device, layouts: Layouts, settings: tuple) -> Program:
+        steps, scratch_bytes, separations, results = self._ranges.plan(device, layouts, settings)
+        program = Program(device, [LoadedStep(device, *step) for step in steps], scratch_bytes, separations)
+        program.results = dict(results)
         return program
+
+    def _outline(self, device: Device, layouts: Layouts, settings: tuple) -> _Outline:
+        recipe, results = self._write(device, dict(layouts), dict(settings))
+        plan = recipe.plan(results)
+        steps = [step.loadable() for step in plan.steps]
+        return _Outline(steps, plan.scratch_bytes, recipe.separations, list(results.items()))
 
     def _write(
         self, device: Device | None, layouts: dict[str, Layout], settings: dict[str, Any]

@@ -137,7 +137,7 @@ def gated_activation(x: Array, activation: str = "silu", out_dtype: DType = None
     return out
 
 
-@operation(table="rows, C", tokens="...")
+@operation("tokens", table="rows, C", tokens="...")
 def embed(table: Array, tokens: Array) -> Array:
     """The rows of a table for ids of any shape. An id outside the table gives zeros."""
     count, channels = math.prod(tokens.shape), table.shape[1]

@@ -1,6 +1,5 @@
 """Plans the wgmma kernel."""
 
-from functools import lru_cache
 from math import gcd
 from typing import NamedTuple
 
@@ -49,9 +48,7 @@ def tiling_of(problem: Attention, traits: Traits) -> Tiling:
     return Tiling(2, 96 if head + value <= 384 and value <= 192 else 64, 0)
 
 
-@lru_cache(maxsize=1024)
 def _tensor(array: Heads, heads: int, tokens: int) -> TensorShape:
-    """Remembered, since the encoded maps are, by its identity."""
     return TensorShape(2, array.shape[::-1], array.strides[::-1], (64, heads, tokens, 1), 128)
 
 

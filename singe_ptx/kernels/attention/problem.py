@@ -1,12 +1,11 @@
 """What `attention`, `varlen_attention` or `paged_attention` is asked for. They differ in where the keys lie."""
 
-import struct
 from math import prod
 from typing import NamedTuple
 
 from ...arguments.layout import Layout
 from ...dtypes import ITEMSIZE
-from ..arithmetic import divisor
+from ..arithmetic import divisor, pack
 from ..call import Call
 from ..plan import Argument, Late, Pointer
 
@@ -16,7 +15,6 @@ MAX_LENGTH = 2**29  # so that a position, plus or minus a window, stays within a
 MAX_ROWS = 2**30
 
 Arguments = dict[str, Argument]
-_STRIDES = struct.Struct("<3Q")
 _NO_TABLE: Arguments = {"block_table": 0, "table_stride": 0, "table_index_bytes": 0, "page": divisor(2 * MAX_LENGTH)}
 
 
@@ -41,10 +39,10 @@ class Heads(NamedTuple):
         )
 
     def arguments(self, name: str) -> Arguments:
-        return {name: Pointer(name), f"{name}_strides": _STRIDES.pack(*self.strides)}
+        return {name: Pointer(name), f"{name}_strides": pack("<3Q", *self.strides)}
 
 
-ABSENT_LSE: Arguments = {"lse": 0, "lse_strides": bytes(_STRIDES.size)}
+ABSENT_LSE: Arguments = {"lse": 0, "lse_strides": pack("<3Q", 0, 0, 0)}
 
 
 class Attention(NamedTuple):

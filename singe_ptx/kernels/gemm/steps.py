@@ -33,7 +33,7 @@ def work_arguments(product: Product, tiling: Tiling) -> dict[str, Argument]:
     down, across = tiling.counts(product)
     # A mask leaves the first rows. Going across first deals their tiles out evenly.
     band = 1 if product.is_masked else min(down, max(1, _BAND_ROWS * down // product.rows))
-    return _extent(product) | _schedule(tiling, down, across, band, product.reduction)
+    return _extent(product) | _schedule(tiling, int(down), across, int(band), product.reduction)
 
 
 @lru_cache(maxsize=CACHED_CHOICES)

@@ -28,7 +28,7 @@ class Extent(NamedTuple):
     @classmethod
     def of(cls, product: Product) -> "Extent":
         rows, batches = product.rows, product.batches
-        rows = round_up(rows, 16 if rows <= 32 else 64 if rows <= 1024 else 128)
+        rows = int(round_up(rows, 16 if rows <= 32 else 64 if rows <= 1024 else 128))
         sizes = product.columns, product.reduction, product.lhs.layout.itemsize, product.out.layout.itemsize
         slabs = batches if product.rhs.batch_bytes else 1
         return cls(batches, rows, *sizes, product.lhs_k_major, product.rhs_k_major, slabs)

@@ -5,6 +5,7 @@ from ...devices.traits import Traits
 from ..fp8.problem import BLOCK, scale_arguments
 from ..plan import Argument, Plan, Pointer, Step, TensorMap, Variant
 from ..tiles.tma import is_within_tma_limits, tensor_map
+from ..varying import for_each_count
 from .problem import RoutedProduct
 from .segments import list_segments, most_tiles, typical_rows
 from .tiling import choose_tiling
@@ -91,9 +92,14 @@ def add_hopper(plan: Plan, product: RoutedProduct, traits: Traits) -> None:
         variant = Variant.of(
             "moe/routed_wgmma.ptx", traits, T=lhs.dtype, RHS_K_MAJOR=k_major, HEIGHT=height, **constants
         )
-    why = f"Hopper, with operands that TMA can reach, and about {typical_rows(product)} rows to a segment"
+    why = _why_wgmma(typical_rows(product))
     grid = cluster * min(traits.sm_count // cluster, most_tiles(product, height * cluster, width))
     plan.steps.append(Step.of(variant, grid, arguments, why))
+
+
+@for_each_count
+def _why_wgmma(rows: int) -> str:
+    return f"Hopper, with operands that TMA can reach, and about {rows} rows to a segment"
 
 
 def _plain_constants(product: RoutedProduct) -> dict[str, object]:

@@ -62,7 +62,8 @@ def choose_tiling(product: RoutedProduct, traits: Traits) -> Tiling:
             return _SHORT
         fills_the_gpu = 2 * most_tiles(product, _SCALED_NARROW.height, _SCALED_NARROW.width) > traits.sm_count
         return _SCALED_NARROW if fills_the_gpu else _SCALED_SLIM
-    sizes = _Sizes(round_up(rows, 4), busy_segments(product), product.columns << bool(product.gating), is_scaled)
+    sums = product.columns << bool(product.gating)
+    sizes = _Sizes(int(round_up(rows, 4)), int(busy_segments(product)), sums, is_scaled)
     return _cheapest(sizes, traits.sm_count)
 
 

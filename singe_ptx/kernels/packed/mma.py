@@ -70,7 +70,8 @@ def mma_step(product: Product, traits: Traits, why: str) -> Step:
         traits = replace(traits, arch=89)
     packing, routes, tokens = product.weight.packing, product.routes, product.tokens_each
     has_mma = traits.has_mma(product.input.dtype)
-    shape = choose_shape(packing, round_up(tokens, 8 if tokens < 64 else 32), product.busy_experts, has_mma, traits)
+    rounded = int(round_up(tokens, 8 if tokens < 64 else 32))
+    shape = choose_shape(packing, rounded, int(product.busy_experts), has_mma, traits)
     variant = Variant.of("quant/packed_mma.ptx", traits, **product.constants(), TOKENS=shape.tokens, STACK=shape.stack)
     exports, row_tiles = variant.exports, product.row_tiles(shape.tokens, shape.rows, 1, traits)
     blocks = product.token_tiles(shape.tokens) * row_tiles

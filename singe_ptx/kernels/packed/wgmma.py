@@ -55,9 +55,8 @@ def wgmma_step(product: Product, traits: Traits, why: str) -> Step:
     if routes:
         tokens += int(tokens**0.5)  # they are spread at random
     bits = packing.strip_bytes / PANEL
-    work = Work(
-        product.busy_experts, round_up(tokens, 16 if tokens <= 256 else 64), packing.rows, packing.reduction, bits
-    )
+    rounded = int(round_up(tokens, 16 if tokens <= 256 else 64))
+    work = Work(int(product.busy_experts), rounded, packing.rows, packing.reduction, bits)
     tiling = choose_tiling(work, bool(routes), traits)
     constants = product.constants() | tiling.constants() | {"CHUNKS": _CHUNKS, "BLOCKS_PER_SM": tiling.blocks_per_sm}
     token_tiles = product.token_tiles(tiling.tokens)

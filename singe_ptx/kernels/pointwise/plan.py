@@ -1,13 +1,16 @@
 """From a formula over regions to launches of ptx/pointwise/map.ptx."""
 
 from collections.abc import Iterator
+from functools import reduce
 from math import gcd
+from operator import add
 
 from ...arguments.layout import ALIGNMENT
 from ...devices.traits import Traits
 from ...errors import ArgumentError
 from ..arithmetic import cdiv
 from ..plan import Argument, Plan, Step, Variant
+from ..varying import for_each_count
 from .problem import BYTE, IDS, Map, Region
 from .walk import Axis, choose_walk
 
@@ -38,11 +41,12 @@ def _full_width(region: Region) -> int:
 
 def _width(region: Region) -> int:
     """The most neighbouring elements that every array can move in one aligned access."""
-    width = gcd(_full_width(region), region.shape[-1])
+    width = gcd(_full_width(region), region.shape[-1] % ALIGNMENT)
     for role, view in region.views.items():
         *outer_strides, stride = view.strides
         if stride == view.itemsize and role != IDS:
-            width = gcd(width, gcd(ALIGNMENT, view.misalignment, view.row_stride, *outer_strides) // view.itemsize)
+            remainders = (each % ALIGNMENT for each in (view.misalignment, view.row_stride, *outer_strides))
+            width = gcd(width, gcd(ALIGNMENT, *remainders) // view.itemsize)
         elif stride or view.type == BYTE:
             return 1
     return width
@@ -100,7 +104,7 @@ def _step(problem: Map, region: Region, width: int, traits: Traits) -> Step:
         "thread_count": walk.thread_count,
         "last_position": walk.walked_length - 1,
         "step": walk.step.packed(),
-        "axes": b"".join(axis.packed() for axis in table),
+        "axes": reduce(add, [axis.packed() for axis in table]),
     }
     types = {role: view.type for role, view in views.items()} | {problem.number: "number"}
     variant = Variant.of(
@@ -116,5 +120,9 @@ def _step(problem: Map, region: Region, width: int, traits: Traits) -> Step:
         UNROLL=UNROLL[unit_bytes],
         AXES=rows,
     )
-    why = f"the merged shape is {region.shape}, and its lengths, strides and addresses allow {unit_bytes}-byte accesses"
-    return Step(variant, cdiv(walk.thread_count, threads), threads, arguments, why)
+    return Step(variant, cdiv(walk.thread_count, threads), threads, arguments, _why(unit_bytes, *region.shape))
+
+
+@for_each_count
+def _why(unit_bytes: int, *shape: int) -> str:
+    return f"the merged shape is {shape}, and its lengths, strides and addresses allow {unit_bytes}-byte accesses"

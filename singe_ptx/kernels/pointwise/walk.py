@@ -1,12 +1,11 @@
 """How the units of a region are dealt to threads: each takes a few, a fixed step apart along one axis."""
 
-import struct
 from collections.abc import Iterator
 from math import prod
 from typing import NamedTuple
 
 from ...devices.traits import WARP
-from ..arithmetic import cdiv, reciprocal, round_up
+from ..arithmetic import cdiv, pack, reciprocal, round_up
 
 _TOLERATED_WASTE = 1.125
 
@@ -22,7 +21,7 @@ class Axis(NamedTuple):
 
     def packed(self) -> bytes:
         numbers = self.length, *reciprocal(self.length), self.position_stride, *self.strides
-        return struct.pack(f"<4I{len(self.strides)}q", *numbers)
+        return pack(f"<4I{len(self.strides)}q", *numbers)
 
 
 class Walk(NamedTuple):

@@ -125,12 +125,12 @@ def _weights(call: Call, format: str, name: str, shape: tuple[int, ...] | None =
 
 def _three_axes(call: Call, name: str, axes: str = "", expected: tuple[int, ...] | None = None) -> Stored:
     """The array with its omitted axes put back. An axis that is never stepped along gets a compact stride."""
-    layout, got = call.rows(name, 3), f"shape {call.array(name).shape}"
+    layout = call.rows(name, 3)
     shape = layout.shape
     if expected and shape != expected:
-        call.refuse(name, f"shape {axes} = {expected}", got)
+        call.refuse(name, f"shape {axes} = {expected}", f"shape {call.array(name).shape}")
     if max(shape) > MAX_LENGTH:
-        call.refuse(name, f"no axis longer than {MAX_LENGTH}", got)
+        call.refuse(name, f"no axis longer than {MAX_LENGTH}", f"shape {call.array(name).shape}")
     row_stride = layout.strides[1] if shape[1] > 1 and layout.size else shape[2]
     batch_stride = layout.strides[0] if shape[0] > 1 and layout.size else shape[1] * row_stride
     return Stored(name, Layout(layout.dtype, shape, (batch_stride, row_stride, 1), layout.misalignment))

@@ -17,7 +17,7 @@ from .tiling import Tiling, Work, choose_tiling
 def wgmma_step(linear: Linear, traits: Traits, why: str) -> Step:
     weights, matrix = linear.weights, linear.weights.matrix
     decoding = (16 if linear.may_round else 32) if weights.statistics else 0
-    sizes = linear.batches, round_up(linear.tokens, 16), linear.rows, linear.reduction
+    sizes = linear.batches, int(round_up(linear.tokens, 16)), linear.rows, linear.reduction
     work = Work(*sizes, BITS[weights.format], decoding, linear.epilogue.scale == "memory", matrix.layout.shape[0] == 1)
     tiling = choose_tiling(work, traits)
     variant = Variant.of(
