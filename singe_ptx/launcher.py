@@ -68,14 +68,13 @@ class Launcher:
     def run(self) -> Callable[..., None]:
         """Launches the kernel: `run(*args, stream=None, **kwargs)`, with arguments by position or by name."""
         front, device = self._front, self._device
-        repeats = Repeats[Repeat]()
-        find = repeats.find
+        repeats = Repeats()
 
         # A function of its own for each launcher, so that help() shows this kernel's parameters.
         def run(*args: Any, stream: Any = None, **kwargs: Any) -> None:
             values, keywords = ((*args, *kwargs.values()), tuple(kwargs)) if kwargs else (args, ())
-            repeat, late, key = find(values, keywords)
-            if repeat and repeat.run(values, late, stream):
+            results, key = repeats.run(values, keywords, stream)
+            if results is not None:
                 return
             call = BoundCall.of(front, device, args, kwargs)
             call.run(stream)

@@ -160,6 +160,7 @@ def test_any_arithmetic_gives_each_remaining_count_its_own_result(program):
         return *numbers, divisor(count)
 
     counts = Counts([70, *range(40, 70)])
-    pick = ranges._picker(results := run(counts.number(counts.remaining))) or (lambda place: results)
-    assert counts.remaining[0] == 70
-    assert [pick(place) for place in range(len(counts.remaining))] == list(map(run, counts.remaining))
+    plans = ranges._column(run(counts.number(counts.remaining)))
+    assert 70 in counts.remaining
+    for place, count in enumerate(sorted(counts.remaining)):
+        assert plans[place] == run(count)

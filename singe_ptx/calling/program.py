@@ -18,7 +18,6 @@ class LoadedStep:
         self, device: Device, code: Code, geometry: Geometry, arguments: list[Argument], *origin: object
     ) -> None:
         self.new_packet = device.load(code.source, code.entry, geometry)
-        self._encode = device.encode_tensor_map
         self._device, self.code, self.geometry, self._origin = device, code, geometry, origin
         self.planned: list[Any] = arguments
         self._pointers, self._maps, self._late = [], [], []
@@ -28,7 +27,7 @@ class LoadedStep:
             if type(item) is Pointer:
                 self._pointers.append((slot, *item))
             elif type(item) is TensorMap:
-                self._maps.append((slot, *item.base, item.tensor))
+                self._maps.append((slot, *item.base, device.map_encoder(item.tensor)))
             elif type(item) is Late:
                 self._late.append((slot, item.name))
 
@@ -36,8 +35,8 @@ class LoadedStep:
         arguments = self.planned.copy()
         for slot, name, offset in self._pointers:
             arguments[slot] = values[name] + offset
-        for slot, name, offset, tensor in self._maps:
-            arguments[slot] = self._encode(tensor, values[name] + offset)
+        for slot, name, offset, encode in self._maps:
+            arguments[slot] = encode(values[name] + offset)
         for slot, name in self._late:
             arguments[slot] = values[name]
         return arguments

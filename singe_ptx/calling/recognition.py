@@ -1,7 +1,8 @@
 """Telling that a call is like an earlier one, in all that the checks and the plan depend on."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from itertools import compress
 from operator import call
 from typing import Any
 
@@ -10,17 +11,16 @@ from ..array import DeviceArray
 
 Values = tuple[Any, ...]
 Names = tuple[str, ...]  # of the arguments that were passed by name
-Recogniser = Callable[[Values, Names], list[Any] | None]
+Recogniser = Callable[[Values, Names], bool]
 
 # Ours, which each have a `_fingerprint`, a `pointer` and an `_allocation`.
 OWN_TYPES: set[type] = {DeviceArray}
 _BY_VALUE = {int, bool, str, type(None)}
 
 
-def fingerprint(values: Values, names: Names) -> tuple[tuple | None, list[Any]]:
-    """The fingerprint, or None if there is no quick way, and the values with each array replaced by its address."""
+def fingerprint(values: Iterable[Any], names: Names) -> tuple | None:
+    """None if there is no quick way."""
     key: list[Any] = [names]
-    late = []
     has_tensors = False
     for value in values:
         kind = type(value)
@@ -35,13 +35,9 @@ def fingerprint(values: Values, names: Names) -> tuple[tuple | None, list[Any]]:
                 value.is_neg(),
                 address & 15 if address else None,
             )
-            late.append(address)
-            continue
-        if kind in OWN_TYPES:
+        elif kind in OWN_TYPES:
             key.append(value._fingerprint)
-            late.append(value.pointer)
-            continue
-        if kind is float:
+        elif kind is float:
             key.append(kind)
         elif kind in _BY_VALUE:
             key += (kind, value)
@@ -50,43 +46,32 @@ def fingerprint(values: Values, names: Names) -> tuple[tuple | None, list[Any]]:
         elif kind in (tuple, list) and all(type(item) is int for item in value):
             key += (kind, tuple(value))
         else:
-            return None, late
-        late.append(value)
-    return None if has_tensors and is_watched() else tuple(key), late
+            return None
+    return None if has_tensors and is_watched() else tuple(key)
 
 
 def recogniser(example: Values, example_names: Names) -> Recogniser:
     """For a call on torch tensors, a test that is several times quicker than taking a fingerprint.
 
-    It gives the values with each tensor replaced by its address, and only if the call has the example's fingerprint.
+    It passes only calls with the example's fingerprint, but for the tensors' addresses, which it does not read.
     """
-    tensors = [i for i, value in enumerate(example) if type(value) in PLAIN_TYPES]
-    are_alike = _tensor_guard([example[i] for i in tensors]) if tensors else None
+    is_tensor = [type(value) in PLAIN_TYPES for value in example]
+    are_alike = _tensor_guard(list(compress(example, is_tensor))) if any(is_tensor) else None
     if not are_alike:
-        return lambda values, names: None
-    count, misalignments = len(example), [(i, example[i].data_ptr() & 15) for i in tensors]
-    scalars = [i for i in range(count) if i not in tensors]
-    own = [i for i in scalars if type(example[i]) in OWN_TYPES]
-    scalars_key, _ = fingerprint(tuple(example[i] for i in scalars), ())
+        return lambda values, names: False
+    count, is_other = len(example), [not each for each in is_tensor]
+    others_key = fingerprint(compress(example, is_other), example_names)
     count_modes = sys.modules["torch"]._C._len_torch_dispatch_stack  # the guard lets a tracing mode pass
 
-    def recognise(values: Values, names: Names) -> list[Any] | None:
-        if names != example_names or len(values) != count or count_modes():
-            return None
-        if not are_alike(*([values[i] for i in tensors] if scalars else values)):
-            return None
-        if scalars and fingerprint(tuple([values[i] for i in scalars]), ())[0] != scalars_key:
-            return None
-        late = [*values]
-        for i, misalignment in misalignments:
-            late[i] = address = values[i].data_ptr()
-            if address & 15 != misalignment:
-                return None
-        for i in own:
-            late[i] = values[i].pointer
-        return late
+    def has_like_tensors(values: Values, names: Names) -> bool:
+        return names == example_names and len(values) == count and not count_modes() and are_alike(*values)
 
-    return recognise
+    def is_alike(values: Values, names: Names) -> bool:
+        if len(values) != count or count_modes() or not are_alike(*compress(values, is_tensor)):
+            return False
+        return fingerprint(compress(values, is_other), names) == others_key
+
+    return is_alike if any(is_other) else has_like_tensors
 
 
 def _tensor_guard(tensors: list[Any]) -> Callable[..., bool] | None:

@@ -142,7 +142,8 @@ class Device(ABC):
         """The address of a module's variable in global or constant memory."""
 
     @abstractmethod
-    def encode_tensor_map(self, tensor: TensorShape, address: int) -> bytes: ...
+    def map_encoder(self, tensor: TensorShape) -> Callable[[int], bytes]:
+        """From an address to a tensor map."""
 
     @abstractmethod
     def allocate(self, nbytes: int, stream: int) -> int:

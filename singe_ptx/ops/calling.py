@@ -11,7 +11,7 @@ from ..arguments.tensors import PLAIN_TYPES
 from ..calling.bound import BoundCall
 from ..calling.program import Program
 from ..calling.recognition import Names, Values
-from ..calling.repeat import Repeat, Repeats
+from ..calling.repeat import Repeat, Repeats, Results
 from ..errors import SingeError
 from ..kernels.plan import SCRATCH
 from . import kinds
@@ -43,15 +43,15 @@ class _TensorRepeat(Repeat):
         self._may_need_gradient = any(getattr(value, "requires_grad", False) for value in values)
         self._torch = sys.modules["torch"]
 
-    def results(self, values: Values, late: list[Any]) -> list[Any] | None:
+    def run(self, values: Values, late: list[Any], stream: Any) -> Results | None:
         torch = self._torch
         if (self._may_need_gradient and torch.is_grad_enabled()) or torch.autograd.forward_ad._current_level >= 0:
             return None
-        made, late = [], late.copy()
+        made = []
         for make in self._makers:
             made.append(tensor := make())
             late.append(tensor.data_ptr())
-        return made[: self._count] if self.run(values, late, None) else None
+        return None if Repeat.run(self, values, late, stream) is None else made[: self._count]
 
 
 def operation(
@@ -61,20 +61,20 @@ def operation(
 
     def decorate(function: Callable[Parameters, Result]) -> Function[Parameters, Result]:
         front = OPERATIONS[function.__name__] = Operation(function, shapes, counted)
-        repeats = Repeats[_TensorRepeat]()
+        repeats = Repeats()
 
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
             if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():
                 _refuse_to_compile(torch, function.__name__)
             values, keywords = ((*args, *kwargs.values()), tuple(kwargs)) if kwargs else (args, ())
-            repeat, late, key = repeats.find(values, keywords)
-            if not repeat or (results := repeat.results(values, late)) is None:
-                bound, results = BoundCall.of(front, None, args, kwargs), None
+            results, key = repeats.run(values, keywords, None)
+            if results is None:
+                bound = BoundCall.of(front, None, args, kwargs)
                 like = next((each for each in values if is_array(each)), None) if args else _first_array(front, kwargs)
                 if key and type(like) in PLAIN_TYPES and bound.is_on_device:
                     repeats.add(key, repeat := _TensorRepeat(front, bound, values, keywords, like))
-                    results = repeat.results(values, late)
+                    results = repeat.run(values, [*values], None)
                 if results is None:
                     results = _run(bound, like)
             for position, name in front.updated.items():

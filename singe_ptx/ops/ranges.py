@@ -1,12 +1,13 @@
 """Calls that differ only in their count of tokens share one run of the planners, and each picks its numbers from it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
-from typing import Any, Generic, TypeVar
+from functools import lru_cache
+from typing import Any, Generic, Protocol, TypeVar
 
 from ..arguments.layout import Layout
 from ..devices.protocol import Device
+from ..kernels.arithmetic import round_up
 from ..kernels.varying import Counts, Varying
 
 WINDOW = 128  # the counts that are planned together, if they can be
@@ -16,13 +17,24 @@ _ANY_COUNT = 1j  # no multiple of it is a real length or stride
 
 Layouts = tuple[tuple[str, Layout], ...]
 Planned = TypeVar("Planned", bound=tuple)
-_Picker = Callable[[int], Any]  # from the place of a count in its range
+
+
+class _Column(Protocol):
+    """A value for each count of a range, in rising order."""
+
+    def __getitem__(self, place: int, /) -> Any: ...
 
 
 @dataclass
 class _Window:
-    planned: dict[int, tuple[_Picker, int]] = field(default_factory=dict)
+    ranges: list[tuple[Sequence[int], _Column]] = field(default_factory=list)  # their counts, and their plans
     lone_plans: int = 0
+
+    def find(self, count: int) -> Any:
+        for counts, plans in self.ranges:
+            if count in counts:
+                return plans[counts.index(count)]
+        return None
 
 
 @dataclass(eq=False)
@@ -47,26 +59,27 @@ class Ranges(Generic[Planned]):
             kind = self._kind(device, _with_count(layouts, count, _ANY_COUNT), settings)
             kind.first_count = kind.first_count or count
             window = self._window(kind, (count - 1) // WINDOW)
+            if found := window.find(count):
+                return found
             # While a kind has had one count only, it may be that more than the count changes from call to call.
-            if count not in window.planned and count != kind.first_count and window.lone_plans < _MAX_LONE_PLANS:
+            if count != kind.first_count and window.lone_plans < _MAX_LONE_PLANS:
                 self._add_range(window, count, device, layouts, settings)
-            if found := window.planned.get(count):
-                pick, place = found
-                return pick(place)
+                if found := window.find(count):
+                    return found
         return self._plan(device, layouts, settings)
 
     def _add_range(self, window: _Window, count: int, device: Device, layouts: Layouts, settings: tuple) -> None:
-        last = count + -count % WINDOW
-        others = (each for each in range(last - WINDOW + 1, last + 1) if each != count and each not in window.planned)
+        last = round_up(count, WINDOW)
+        others = set(range(last - WINDOW + 1, last + 1)).difference([count], *(taken for taken, _ in window.ranges))
         counts = Counts([count, *others])
         try:
             planned = self._plan(device, _with_count(layouts, count, counts.number(counts.remaining)), settings)
         except Exception:  # a planner that needs plain numbers, or bad input: planning alone tells which
             window.lone_plans = _MAX_LONE_PLANS
             return
-        window.lone_plans += len(counts.remaining) == 1
-        pick = _picker(planned) or (lambda place: planned)
-        window.planned |= {each: (pick, place) for place, each in enumerate(counts.remaining)}
+        served = _compressed(sorted(counts.remaining))
+        window.lone_plans += len(served) == 1
+        window.ranges.append((served, _column(planned) or (planned,) * len(served)))
 
 
 def _with_count(layouts: Layouts, count: int, other: Any) -> Layouts:
@@ -85,22 +98,37 @@ def _with_count(layouts: Layouts, count: int, other: Any) -> Layouts:
     return tuple(changed)
 
 
-def _picker(value: Any) -> _Picker | None:
+class _Table:
+    """The column of a tuple or a list in which something varies."""
+
+    __slots__ = ("_fixed", "_kind", "_slots", "_varying")
+
+    def __init__(self, items: tuple | list, varying: dict[int, _Column]) -> None:
+        self._kind: Any = type(items)
+        self._slots, self._varying = tuple(varying), tuple(varying.values())
+        self._fixed = tuple(None if i in varying else item for i, item in enumerate(items))
+
+    def __getitem__(self, place: int) -> Any:
+        items = [*self._fixed]
+        for i, column in zip(self._slots, self._varying, strict=False):
+            items[i] = column[place]
+        return items if self._kind is list else tuple.__new__(self._kind, items)
+
+
+def _column(value: Any) -> _Column | None:
     """None if nothing in the value varies."""
     if type(value) is Varying:
-        return value.values.__getitem__
+        return _compressed([each for _, each in sorted(zip(value.counts.remaining, value.values, strict=True))])
     if not isinstance(value, tuple | list):
         return None
-    varying = [(i, pick) for i, item in enumerate(value) if (pick := _picker(item))]
-    if not varying:
-        return None
-    fixed = [None if any(i == j for j, _ in varying) else item for i, item in enumerate(value)]
-    make = partial(tuple.__new__, type(value)) if isinstance(value, tuple) else list
+    varying = {i: column for i, item in enumerate(value) if (column := _column(item))}
+    return _Table(value, varying) if varying else None
 
-    def pick_all(place: int) -> Any:
-        items = fixed.copy()
-        for i, pick in varying:
-            items[i] = pick(place)
-        return make(items)
 
-    return pick_all
+def _compressed(values: list[Any]) -> Sequence[Any]:
+    """Most grow evenly with the count."""
+    if len(values) > 1 and type(first := values[0]) is type(values[1]) is int and (step := values[1] - first):
+        evenly = range(first, first + step * len(values), step)
+        if list(evenly) == values:
+            return evenly
+    return tuple(values)

@@ -33,25 +33,25 @@ def test_any_change_to_a_tensor_is_seen(torch, place, change, scalars, in_place,
     changed = (third, *scalars, CHANGES[change](torch, first))
     example, alike = ((tensor, *scalars, tensor if in_place else first) for tensor in (second, third))
     with getattr(torch, mode)():
-        recognise, (key, _) = recogniser(example, ()), fingerprint(example, ())
-        assert fingerprint(alike, ()) == (key, recognise(alike, ()))
-        assert fingerprint(changed, ())[0] != key
-        assert recognise(changed, ()) is None
+        recognise, key = recogniser(example, ()), fingerprint(example, ())
+        assert fingerprint(alike, ()) == key and recognise(alike, ())
+        assert fingerprint(changed, ()) != key
+        assert recognise(changed, ()) == (change == "alignment")  # which the launch sees, as it reads the addresses
 
 
 def test_any_change_but_that_of_a_float_is_seen(torch, place):
     tensor = torch.zeros(4, device=place)
     recognise = recogniser((tensor, 1, (2, 3), 0.5), ("scale",))
-    assert recognise((tensor, 1, (2, 3), 2.5), ("scale",)) == [tensor.data_ptr(), 1, (2, 3), 2.5]
-    assert recognise((tensor, 1, (2, 3), 0.5), ("eps",)) is None
+    assert recognise((tensor, 1, (2, 3), 2.5), ("scale",))
+    assert not recognise((tensor, 1, (2, 3), 0.5), ("eps",))
     for scalars in (2, (2, 3), 0.5), (True, (2, 3), 0.5), (1, (2.0, 3), 0.5), (1, (2, 3), 1), (1, (2, 3)):
-        assert recognise((tensor, *scalars), ("scale",)) is None
+        assert not recognise((tensor, *scalars), ("scale",))
 
 
 def test_a_torch_without_the_guards_falls_back_on_fingerprints(torch, place, monkeypatch):
     monkeypatch.delattr(torch._C._dynamo.guards, "TensorGuards")
     tensor, relu = torch.zeros(4, device=place), sp.Launcher("relu_f32")
-    assert recogniser((tensor,), ())((tensor,), ()) is None
+    assert not recogniser((tensor,), ())((tensor,), ())
     for value in range(5):
         relu.run(torch.full((4,), float(value), device=place), tensor)
         assert tensor.tolist() == [value] * 4

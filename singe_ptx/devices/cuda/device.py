@@ -87,8 +87,8 @@ class CudaDevice(Device):
         with self._context.outside_capture():
             return int(call(cu.cuModuleGetGlobal, module, name.encode()))
 
-    def encode_tensor_map(self, tensor: TensorShape, address: int) -> bytes:
-        return tensor_map.encode(self._context, tensor, address)
+    def map_encoder(self, tensor: TensorShape) -> Callable[[int], bytes]:
+        return tensor_map.encoder(self._context, tensor)
 
     def allocate(self, nbytes: int, stream: int) -> int:
         return self.memory.allocate(nbytes, stream)

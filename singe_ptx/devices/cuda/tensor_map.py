@@ -1,7 +1,8 @@
 """Tensor maps for TMA."""
 
 import ctypes
-from functools import lru_cache
+from collections.abc import Callable
+from functools import lru_cache, partial
 from itertools import starmap
 from typing import Any
 
@@ -33,12 +34,26 @@ def _for_bindings(name: str, value: Any) -> Any:
     return list(value) if isinstance(value, tuple) else value
 
 
+class _Prepared:
+    """A map but for its address. It is hashed by identity, which is quick."""
+
+    def __init__(self, context: Context, tensor: TensorShape) -> None:
+        self.context, self.function = (
+            context,
+            cu.cuTensorMapEncodeIm2col if tensor.corners else cu.cuTensorMapEncodeTiled,
+        )
+        self.dtype, self.rank, *self.others = starmap(_for_bindings, tensor.driver_arguments().items())
+
+
+@lru_cache(maxsize=4096)
+def encoder(context: Context, tensor: TensorShape) -> Callable[[int], bytes]:
+    return partial(_encode, _Prepared(context, tensor))
+
+
 @lru_cache(maxsize=8192)
-def encode(context: Context, tensor: TensorShape, address: int) -> bytes:
-    encoder = cu.cuTensorMapEncodeIm2col if tensor.corners else cu.cuTensorMapEncodeTiled
-    dtype, rank, *others = starmap(_for_bindings, tensor.driver_arguments().items())
+def _encode(prepared: _Prepared, address: int) -> bytes:
     # The documents ask for a map aligned to 64 bytes. The bindings allocate it themselves, to 16, and the driver
     # takes that; the copy that a kernel reads lies in a packet, aligned to 128.
-    with context.current():
-        encoded = call(encoder, dtype, rank, address, *others)
+    with prepared.context.current():
+        encoded = call(prepared.function, prepared.dtype, prepared.rank, address, *prepared.others)
     return ctypes.string_at(encoded.getPtr(), 128)

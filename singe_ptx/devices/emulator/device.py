@@ -100,8 +100,8 @@ class Emulator(Device):
     def variable(self, source: Source, name: str) -> int:
         return self._modules.get(source).by_name[name]
 
-    def encode_tensor_map(self, tensor: TensorShape, address: int) -> bytes:
-        return tensor_map.encode(tensor, address)
+    def map_encoder(self, tensor: TensorShape) -> Callable[[int], bytes]:
+        return partial(tensor_map.encode, tensor)
 
     def allocate(self, nbytes: int, stream: int) -> int:
         return self.memory.allocate(nbytes)

@@ -56,3 +56,31 @@ ops.linear(x[:70], up, residual=other, out=out)
     counts, refusal = with_mock(POSING + script).splitlines()
     assert counts == "8 True True"
     assert "residual: expected storage of 573440 bytes" in refusal
+
+
+def test_each_alignment_gets_its_own_launch_and_is_checked_once(torch):
+    script = """
+from singe_ptx.calling.bound import BoundCall
+sent, checked, check = [], [], BoundCall.of
+packet.CudaPacket.send = lambda each: sent.append(each)
+BoundCall.of = lambda *call: checked.append(call) or check(*call)
+flat, out, relu = empty(2**20 + 8), empty(2**20), sp.Launcher("relu_bf16")
+tensors.read_tensor(flat)
+offsets = [0, 0, 0, 0, 1, 0, 1, 1, 1, 8, 0, 1, 2, 0]
+for offset in offsets:
+    relu.run(flat[offset:][: 2**20], out)
+first = {offset % 8: launch for offset, launch in zip(offsets[::-1], sent[::-1])}
+print(len(checked), sent == [first[offset % 8] for offset in offsets], len(set(sent)))
+"""
+    assert with_mock(POSING + script) == "3 True 3"
+
+
+def test_a_repeated_call_on_barred_memory_is_refused(torch):
+    script = """
+relu, source, out = sp.Launcher("relu_bf16"), empty(64), empty(64)
+for _ in range(4):
+    relu.run(source, out)
+torch._C._set_throw_on_mutable_data_ptr(source)
+relu.run(source, out)
+"""
+    assert "expected an array that exposes its memory" in with_mock(POSING + script)

@@ -134,7 +134,7 @@ def run(device, snippets, tile_type="f16"):
     shapes = (
         TensorShape(2, (100, 40, 3), (208, 208 * 40), (max(s, 16) // 2, 16, 2), s, (1, 2, 1)) for s in (0, 32, 64, 128)
     )
-    encoded = [device.encode_tensor_map(shape, whole.pointer) for shape in shapes]
+    encoded = [device.map_encoder(shape)(whole.pointer) for shape in shapes]
     out, table = np.zeros((len(snippets), COUNT), np.uint64), np.stack([values for _, values in columns.values()])
     sp.Launcher.from_ptx("\n".join(lines), device=device).run(
         out, table, whole, *encoded, grid=COUNT // BLOCK, block=BLOCK

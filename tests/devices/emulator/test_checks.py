@@ -189,7 +189,7 @@ def test_a_tma_store_is_clipped_to_16_bytes(device):
     if not device.traits.has_wgmma:
         pytest.skip("the snippet is written for sm_90a")
     rows = sp.zeros((2, 56), np.int32, device)
-    tensor_map = device.encode_tensor_map(TensorShape(4, (53, 2), (224,), (64, 2)), rows.pointer)
+    tensor_map = device.map_encoder(TensorShape(4, (53, 2), (224,), (64, 2)))(rows.pointer)
     body = f"""{TILE} {SLOTS} st.shared.u32 [%r1], 1; fence.proxy.async; bar.sync 0; cvta.param.u64 %w0, map;
         @%p0 cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%w0, {{0, 0}}], [tile];
         cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;"""
