@@ -57,7 +57,10 @@ class _TensorRepeat(Repeat):
 def operation(
     counted: str | None = None, /, **shapes: str
 ) -> Callable[[Callable[Parameters, Result]], Function[Parameters, Result]]:
-    """Takes the shape of each array, as `shapes.py` writes them. A function that returns an array gains `out=`."""
+    """Takes the shape of each array, as `shapes.py` writes them. A function that returns an array gains `out=`.
+
+    `counted` names the array whose length changes from call to call, if that is not the first.
+    """
 
     def decorate(function: Callable[Parameters, Result]) -> Function[Parameters, Result]:
         front = OPERATIONS[function.__name__] = Operation(function, shapes, counted)

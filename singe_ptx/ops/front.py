@@ -68,10 +68,7 @@ class _Outline(NamedTuple):
 
 class Operation(Front):
     def __init__(self, function: Callable[..., Any], shapes: Mapping[str, str], counted: str | None = None) -> None:
-        """`shapes` has one for each array, in the order in which they are to settle the sizes.
-
-        `counted` names the array whose length changes from call to call, if that is not the first.
-        """
+        """`shapes` has one for each array, in the order in which they are to settle the sizes."""
         self._function, self._shapes = function, shapes
         self.name, self.summary = f"ops.{function.__name__}", function.__doc__ or ""
         self.signature = self.public_signature = inspect.signature(function)

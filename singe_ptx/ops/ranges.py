@@ -46,16 +46,13 @@ class _Kind:
 
 class Ranges(Generic[Planned]):
     def __init__(self, plan: Callable[[Device, Layouts, tuple], Planned], counted: str) -> None:
-        """`plan` gives nested tuples and lists. The count is the longest leading axis of the array `counted`."""
+        """`plan` gives nested tuples and lists. `counted` names the array whose shape shows the count."""
         self._plan, self._counted = plan, counted
         self._kind = lru_cache(MAX_WINDOWS)(lambda *key: _Kind())
         self._window = lru_cache(MAX_WINDOWS)(lambda kind, index: _Window())
 
     def plan(self, device: Device, layouts: Layouts, settings: tuple) -> Planned:
-        counted = dict(layouts).get(self._counted)
-        *leading, last = counted.shape or (0,) if counted else (0,)
-        count = longest if (longest := max(leading, default=1)) > 1 else last
-        if count > 1:
+        if (count := _count_of(dict(layouts).get(self._counted))) > 1:
             kind = self._kind(device, _with_count(layouts, count, _ANY_COUNT), settings)
             kind.first_count = kind.first_count or count
             window = self._window(kind, (count - 1) // WINDOW)
@@ -80,6 +77,14 @@ class Ranges(Generic[Planned]):
         served = _compressed(sorted(counts.remaining))
         window.lone_plans += len(served) == 1
         window.ranges.append((served, _column(planned) or (planned,) * len(served)))
+
+
+def _count_of(layout: Layout | None) -> int:
+    """The longest leading axis, or else the last, as of a list of tokens."""
+    if not layout or not layout.shape:
+        return 0
+    longest = max(layout.shape[:-1], default=1)
+    return longest if longest > 1 else layout.shape[-1]
 
 
 def _with_count(layouts: Layouts, count: int, other: Any) -> Layouts:

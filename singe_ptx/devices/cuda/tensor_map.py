@@ -45,7 +45,7 @@ class _Prepared:
         self.dtype, self.rank, *self.others = starmap(_for_bindings, tensor.driver_arguments().items())
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=1024)
 def encoder(context: Context, tensor: TensorShape) -> Callable[[int], bytes]:
     return partial(_encode, _Prepared(context, tensor))
 
