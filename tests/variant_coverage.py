@@ -8,6 +8,7 @@ import pytest
 from singe_ptx.calling.program import Program
 from singe_ptx.devices.traits import TIERS
 from singe_ptx.kernels import registry
+from singe_ptx.kernels.plan import Variant
 from singe_ptx.kernels.variants import sample_steps
 from singe_ptx.source.templates import PTX_ROOT
 
@@ -29,19 +30,15 @@ def pytest_addoption(parser):
 
 @pytest.fixture(autouse=True, scope="session")
 def _record_variants():
-    of_plan, pack = Program.of_plan, Program.pack
-
-    def remembering_plan(device, plan, *rest):
-        program = of_plan(device, plan, *rest)
-        program.covers = {each for step in plan.steps for each in _features(step.variant) | _files(step.variant)}
-        return program
+    pack, seen = Program.pack, set()
 
     def recording_pack(program, *arguments):
-        _ran.update(program.__dict__.pop("covers", ()))
+        for variant in {each for step in program.steps for each in step._origin if type(each) is Variant} - seen:
+            seen.add(variant)
+            _ran.update(_features(variant), _files(variant))
         return pack(program, *arguments)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Program, "of_plan", remembering_plan)
         patch.setattr(Program, "pack", recording_pack)
         yield
 
