@@ -94,7 +94,11 @@ class Repeats:
         if recording.get() is not None:
             return None, None
         previous = self._latest
-        if previous and (expected := previous.successor) and expected.recognise(values, keywords):
+        try:
+            is_expected = previous and (expected := previous.successor) and expected.recognise(values, keywords)
+        except RuntimeError:  # as below
+            return None, None
+        if is_expected:
             self._latest = expected
             if (results := expected.run(values, [*values], stream)) is not None:
                 return results, None

@@ -84,3 +84,25 @@ torch._C._set_throw_on_mutable_data_ptr(source)
 relu.run(source, out)
 """
     assert "expected an array that exposes its memory" in with_mock(POSING + script)
+
+
+def test_a_tensor_with_no_memory_is_refused_where_repeated_calls_had_none(torch):
+    script = """
+for _ in range(5):
+    ops.linear(x[:8], up, None)
+ops.linear(x[:8], up, empty(4096).to_sparse())
+"""
+    assert with_mock(POSING + script).startswith("ops.linear: bias: expected an array")
+
+
+def test_after_warming_up_a_new_count_runs_no_planner(torch):
+    script = """
+from singe_ptx.ops.front import Operation
+sp.warm_up(layer, range(1, 1000))
+written, write = [], Operation._write
+Operation._write = lambda *call: written.append(call) or write(*call)
+for count in range(513, 1000):  # past 512, since a count that equals another axis is a kind of call by itself
+    layer(count)
+print(len(written))
+"""
+    assert with_mock(POSING + script) == "0"
