@@ -50,13 +50,13 @@ STORAGES = {
 
 @pytest.mark.parametrize("name", CALLS)
 @pytest.mark.parametrize("storage", STORAGES)
-@pytest.mark.parametrize("rank", [2, 4])
-def test_an_input_may_lie_in_any_order(name, storage, rank):
+@pytest.mark.parametrize("as_matrix", [False, True])
+def test_an_input_may_lie_in_any_order(name, storage, as_matrix):
     front, arguments = OPERATIONS[name], arguments_of(name, np.copy)
     for i, (key, value) in enumerate(zip(front.positional, arguments, strict=False)):
         if isinstance(value, np.ndarray):
             is_batched = value.ndim == 3 and re.fullmatch(r"\.\.\.(, \w+)?", front._shapes[key])
-            value = value[0] if is_batched and rank == 2 else value
+            value = value[0] if is_batched and as_matrix else value
             arguments[i] = value if key in UPDATED.get(name, ()) else STORAGES[storage](value)
     before = [each.copy() if isinstance(each, np.ndarray) else each for each in arguments]
     check(name, results_of(getattr(ops, name), name, arguments), from_any, before)

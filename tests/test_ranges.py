@@ -37,8 +37,7 @@ def array(*shape, dtype="bf16", strides=None):
 
 
 def packed(format, *shape, **options):
-    packing = Packing(format, shape, shape[-1] // 128, **options)
-    return Shaped(Layout("u8", (packing.nbytes,), (1,), packing=packing))
+    return Shaped(Packing(format, shape, shape[-1] // 128, **options).layout())
 
 
 def f32(*shape):

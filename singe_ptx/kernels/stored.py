@@ -53,6 +53,7 @@ class Stored(NamedTuple):
         """A slice of each leading axis."""
         layout, shape, offset = self.layout, list(self.layout.shape), 0
         for axis, part in enumerate(parts):
+            # `indices` needs a plain int, which would tie the plan to one count.
             start, stop, _ = (0, shape[axis], 1) if part == slice(None) else part.indices(shape[axis])
             shape[axis], offset = stop - start, offset + start * layout.strides[axis] * layout.itemsize
         cut = Layout(layout.dtype, tuple(shape), layout.strides, (layout.misalignment + offset) % ALIGNMENT)

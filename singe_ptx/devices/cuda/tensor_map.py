@@ -38,10 +38,8 @@ class _Prepared:
     """A map but for its address. It is hashed by identity, which is quick."""
 
     def __init__(self, context: Context, tensor: TensorShape) -> None:
-        self.context, self.function = (
-            context,
-            cu.cuTensorMapEncodeIm2col if tensor.corners else cu.cuTensorMapEncodeTiled,
-        )
+        self.context = context
+        self.function = cu.cuTensorMapEncodeIm2col if tensor.corners else cu.cuTensorMapEncodeTiled
         self.dtype, self.rank, *self.others = starmap(_for_bindings, tensor.driver_arguments().items())
 
 

@@ -77,7 +77,7 @@ def plan_layer(layer: Layer, traits: Traits) -> Plan:
     )
     token_bytes = max(1, choices) * (2 * round_up(hidden, 8) + 2 * round_up(inner, 8) + 2 * copied + 32)
     step = cdiv(tokens, cdiv(tokens, max(1, min(room // token_bytes, _MAX_THREADS // cdiv(hidden, 8)))))
-    if step == tokens:
+    if step == tokens:  # the loop would tie the plan to one count
         return _plan_part(layer, traits)
     whole = Plan()
     for start in range(0, tokens, step):

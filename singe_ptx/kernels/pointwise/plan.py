@@ -41,6 +41,7 @@ def _full_width(region: Region) -> int:
 
 def _width(region: Region) -> int:
     """The most neighbouring elements that every array can move in one aligned access."""
+    # Remainders, unlike the sizes themselves, are alike for many counts, which then share a plan.
     width = gcd(_full_width(region), region.shape[-1] % ALIGNMENT)
     for role, view in region.views.items():
         *outer_strides, stride = view.strides
@@ -104,7 +105,7 @@ def _step(problem: Map, region: Region, width: int, traits: Traits) -> Step:
         "thread_count": walk.thread_count,
         "last_position": walk.walked_length - 1,
         "step": walk.step.packed(),
-        "axes": reduce(add, [axis.packed() for axis in table]),
+        "axes": reduce(add, [axis.packed() for axis in table]),  # `join` cannot take a `Varying`
     }
     types = {role: view.type for role, view in views.items()} | {problem.number: "number"}
     variant = Variant.of(
