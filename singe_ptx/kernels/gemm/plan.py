@@ -114,7 +114,7 @@ def _suits(tile: Tile, extent: Extent, traits: Traits) -> bool:
     if extent.rows <= tile.rows * (tile.cluster - 1) or extent.columns <= tile.columns * (tile.abreast - 1):
         return False  # a block of the cluster would have nothing to do
     if tile.blocks > 1:  # such blocks may crowd onto one SM, which is harmless only while memory bounds them
-        return extent.rows <= tile.rows
+        return extent.rows <= tile.rows and extent.columns > tile.columns // 2
     return tile.rows <= 32 or extent.rows > 32 or not extent.lhs_k_major
 
 

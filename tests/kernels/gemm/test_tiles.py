@@ -2,6 +2,7 @@
 
 import pytest
 
+from singe_ptx.devices.traits import Traits
 from singe_ptx.kernels.gemm import plan as planner
 from singe_ptx.kernels.gemm import tiling
 from tests.kernels.gemm.products import check
@@ -134,3 +135,12 @@ def test_the_last_columns_in_a_launch_of_their_own(device, monkeypatch, transpos
     monkeypatch.setattr(planner, "_SECOND_LAUNCH_MARGIN", 0)
     n = 256 * device.traits.sm_count + 3
     assert check(device, "matmul_alpha_beta_f16_f32", 35, n, 21, (0, transpose_rhs)).count("ptx/gemm/dense_") == 2
+
+
+@pytest.mark.parametrize("columns", [16, 32, 64])
+def test_a_batch_of_narrow_matrices_takes_the_narrow_tile(columns):
+    extent = tiling.Extent(
+        4096, 32, columns, 32, itemsize=2, out_itemsize=4, lhs_k_major=1, rhs_k_major=0, rhs_slabs=4096
+    )
+    [(_, chosen)] = planner.cut_columns(extent, True, Traits.of(90, 132))
+    assert (chosen.tile.rows, chosen.tile.columns) == (32, 64)
