@@ -1,4 +1,4 @@
-"""Calls that between them reach every variant of the family's planners."""
+"""Calls that between them reach every value of every constant that the family's planners can choose."""
 
 from ...arguments.layout import Layout
 from ..arithmetic import cdiv
