@@ -5,6 +5,7 @@ import importlib.util
 import json
 import sys
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from fnmatch import fnmatch
 from pathlib import Path
@@ -15,6 +16,7 @@ import singe_ptx as sp
 from .report import Row, score_text, tables
 
 _SWEEP_SHARE = 6  # a sweep's shape takes this many times fewer turns
+_PRELOADED = "tools.bench.timing", "singe_ptx.ops"  # once, for every worker
 
 
 def _chosen(table: str, patterns: list[str]) -> list[tuple[str, Any]]:
@@ -25,26 +27,33 @@ def _chosen(table: str, patterns: list[str]) -> list[tuple[str, Any]]:
 
 def _rows(patterns: list[str], sweeps: bool, rounds: int, jobs: int) -> Iterator[tuple[str, Row]]:
     """Each with the name of its table in the results."""
-    from .timing import measure, warm
+    from .timing import measure
     from .workers import Workers
 
     chosen = [("workloads", *each, rounds) for each in _chosen("WORKLOADS", patterns)]
     chosen += [("sweep", *each, rounds // _SWEEP_SHARE + 1) for each in _chosen("SWEEP", patterns) if sweeps]
-    with closing(Workers(jobs)) as workers:
-        if jobs > 1:
-            workers.warm([workload for _, _, workload, _ in chosen], warm)
-        for number, (table, family, workload, turns) in enumerate(chosen, 1):
-            row: Row = {"family": family, **{key: value for key, value in vars(workload).items() if key != "make"}}
-            try:
-                row |= workers.call(measure, workload, turns)._asdict()
-                times = f"{row['seconds'] * 1e6:.1f} us to {row['peer_seconds'] * 1e6:.1f} of {row['peer']}"
-                outcome = f"{times}: {score_text(row, row['score'])}"
-                if row["score"] < (row["floor"] or 0):
-                    outcome += f", below the floor of {score_text(row, row['floor'])}"
-            except Exception as error:  # one broken workload must not cost the rest of the run
-                row["error"] = outcome = str(error)[:500] or "it did not finish"
-            print(f"[{number}/{len(chosen)}] {workload.name}: {outcome}", file=sys.stderr, flush=True)
-            yield table, row
+    if not chosen:
+        return
+
+    def measured(table: str, family: str, workload: Any, turns: int) -> tuple[str, Row]:
+        row: Row = {"family": family, **{key: value for key, value in vars(workload).items() if key != "make"}}
+        try:
+            row |= workers.call(measure, workload, turns, family == "conv")._asdict()
+        except RuntimeError as error:  # one broken workload must not cost the rest of the run
+            row["error"] = str(error)[:500]
+        print(f"{workload.name}: {_outcome(row)}", file=sys.stderr, flush=True)
+        return table, row
+
+    with closing(Workers(jobs, _PRELOADED)) as workers, ThreadPoolExecutor(jobs) as threads:
+        yield from threads.map(measured, *zip(*chosen, strict=True))
+
+
+def _outcome(row: Row) -> str:
+    if "error" in row:
+        return row["error"]
+    times = f"{row['seconds'] * 1e6:.1f} us to {row['peer_seconds'] * 1e6:.1f} of {row['peer']}"
+    miss = f", below the floor of {score_text(row, row['floor'])}" if row["score"] < (row["floor"] or 0) else ""
+    return f"{times}: {score_text(row, row['score'])}{miss}"
 
 
 def _matches(patterns: list[str], family: str, name: str) -> bool:
@@ -77,7 +86,7 @@ def main(arguments: list[str] | None = None) -> int:
     parser.add_argument("--json", type=Path, default=Path("bench.json"), help="where to write (default: bench.json)")
     parser.add_argument("--profile", action="store_true", help="time nothing, and run each side once for a profiler")
     parser.add_argument("--rounds", type=int, default=41, help="turns that each side takes (default: 41)")
-    parser.add_argument("--jobs", type=int, default=1, help="processes that first compile every side, in parallel")
+    parser.add_argument("--jobs", type=int, default=1, help="processes that prepare workloads at once")
     options = parser.parse_args(arguments)
     if not importlib.util.find_spec("torch") or not importlib.import_module("torch").cuda.is_available():
         parser.error("this needs an NVIDIA GPU, and PyTorch built for CUDA as the peer")

@@ -2,14 +2,16 @@
 
 import gc
 import statistics
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cache, partial
 from typing import Any, NamedTuple
 
 import torch
 
+from .workers import alone
 from .workload import Case, Workload
 
 ROUNDS = 41  # a third of a second, in which the clock settles under the card's power limit
@@ -18,6 +20,7 @@ _REPLAY_SECONDS = 2e-3  # a graph repeats its calls until it takes about this lo
 _MAX_CALLS = 256
 _CACHE_MULTIPLE = 4  # with less, eviction hints could keep a useful part of the inputs in the L2
 _KEPT_BYTES = 2**30  # by a process that waits for its turn
+_QUIET_SECONDS, _QUIET_TRIES = 3e-4, 50
 
 Calls = Sequence[Callable[[], Any]]
 
@@ -29,13 +32,47 @@ class Result(NamedTuple):
     peer: str
 
 
-def _checked(workload: Workload, tunes_cudnn: bool = True) -> tuple[Case, list[str]]:
+@cache
+def _set_up() -> None:
+    from torch._inductor.runtime.triton_heuristics import CachingAutotuner
+    from triton import testing
+
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+    torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 1024
+    torch._inductor.config.compile_threads = 1
+
+    # Peers that choose a kernel by timing it must have the GPU to themselves then.
+    def time_for_triton(call: Callable[[], Any], bench: Any = testing.do_bench, **options: Any) -> Any:
+        call()  # compiles it
+        return on_a_quiet_gpu()(bench)(call, **options | {"warmup": 2, "rep": 10})
+
+    testing.do_bench = time_for_triton
+    CachingAutotuner.benchmark_all_configs = on_a_quiet_gpu()(CachingAutotuner.benchmark_all_configs)  # type: ignore[method-assign]
+
+
+@contextmanager
+def on_a_quiet_gpu() -> Iterator[None]:
+    """Other workers are paused, and what they had queued has run: until then, short launches wait behind it."""
+
+    def wait() -> float:
+        started = time.perf_counter()
+        torch.cuda._sleep(1)
+        torch.cuda.current_stream().synchronize()
+        return time.perf_counter() - started
+
+    torch.cuda.synchronize()
+    with alone():
+        for _ in range(_QUIET_TRIES):
+            if max(wait() for _ in range(20)) < _QUIET_SECONDS:
+                break
+        yield
+
+
+def _checked(workload: Workload) -> tuple[Case, list[str]]:
     """A first case, and the names of the rivals that are installed."""
+    _set_up()
     torch.manual_seed(0)
     torch.set_grad_enabled(False)
-    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
-    torch.backends.cudnn.benchmark = tunes_cudnn
-    torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 1024
     case, installed = workload.make(), []
     for name, rival in case.rivals.items():
         with suppress(ImportError):
@@ -47,13 +84,6 @@ def _checked(workload: Workload, tunes_cudnn: bool = True) -> tuple[Case, list[s
     return case, installed
 
 
-def warm(workload: Workload) -> None:
-    """Compiles every side. Others share the GPU meanwhile, so cuDNN's choices stay in a thread that then ends."""
-    with ThreadPoolExecutor(1) as thread:
-        thread.submit(_checked, workload, tunes_cudnn=False)  # the timed run reports any error
-    _free_memory()
-
-
 def _free_memory() -> None:
     if torch.cuda.memory_reserved() > _KEPT_BYTES:
         gc.collect()
@@ -62,6 +92,7 @@ def _free_memory() -> None:
 
 def show_to_profiler(workload: Workload) -> None:
     """Runs each side once while profiling is on, and nothing else."""
+    torch.backends.cudnn.benchmark = True
     case, _ = _checked(workload)
     with torch.cuda.profiler.profile():
         _run_ours(case)
@@ -69,29 +100,49 @@ def show_to_profiler(workload: Workload) -> None:
         torch.cuda.synchronize()
 
 
-def measure(workload: Workload, rounds: int = ROUNDS) -> Result:
+def measure(workload: Workload, rounds: int = ROUNDS, has_convolutions: bool = False) -> Result:
     try:
-        return _race(workload, rounds)
+        return _measure(workload, rounds, has_convolutions)
     finally:
         _free_memory()
 
 
-def _race(workload: Workload, rounds: int) -> Result:
+def _measure(workload: Workload, rounds: int, has_convolutions: bool) -> Result:
+    torch.backends.cudnn.benchmark = False
+    if has_convolutions:  # cuDNN keeps a thread's first choice, which must not be made beside other workers
+        with ThreadPoolExecutor(1) as thread:
+            sides = thread.submit(_sides, workload).result()
+    else:
+        sides = _sides(workload)
+    torch.backends.cudnn.benchmark = True
+    with torch.no_grad(), on_a_quiet_gpu():
+        return _race(*sides, workload.against_copy, rounds)
+
+
+def _sides(workload: Workload) -> tuple[Calls, dict[str, Calls], int]:
+    """Our calls and each peer's, which have all run once, and the bytes that one moves."""
     first, rivals = _checked(workload)
     cache_bytes = torch.cuda.get_device_properties().L2_cache_size
     cases = [
         first,
         *(workload.make() for _ in range(min(_CACHE_MULTIPLE * cache_bytes // first.nbytes, _MAX_CALLS - 1))),
     ]
-    peers = {workload.peer: [case.peer for case in cases]} | {
-        name: [case.rivals[name] for case in cases] for name in rivals
-    }
+    ours = [partial(_run_ours, case) for case in cases]
+    peers: dict[str, Calls] = {workload.peer: [case.peer for case in cases]}
+    peers |= {name: [case.rivals[name] for case in cases] for name in rivals}
+    for calls in ours, *peers.values():
+        for call in calls[1:]:
+            call()
+    return ours, peers, first.nbytes
+
+
+def _race(ours: Calls, peers: dict[str, Calls], nbytes: int, against_copy: bool, rounds: int) -> Result:
     # Sides that take turns share a clock, so the fastest peer is found first, and then raced alone.
-    name = workload.peer
+    name, *rivals = peers
     if rivals:
         _, name = min(zip(take_turns(*peers.values(), rounds=_HEAT_ROUNDS), peers, strict=True))
-    seconds, peer_seconds = take_turns([partial(_run_ours, case) for case in cases], peers[name], rounds=rounds)
-    score = first.nbytes / seconds / copy_bytes_per_second() if workload.against_copy else peer_seconds / seconds
+    seconds, peer_seconds = take_turns(ours, peers[name], rounds=rounds)
+    score = nbytes / seconds / copy_bytes_per_second() if against_copy else peer_seconds / seconds
     return Result(seconds, peer_seconds, score, name.partition(" #")[0])
 
 

@@ -1,53 +1,106 @@
-"""Processes that compile every workload at once, and then take turns to time them."""
+"""Processes that prepare several workloads at once. While one of them times anything, the others are paused."""
 
 import multiprocessing
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from multiprocessing.connection import Connection
+from queue import SimpleQueue
 from typing import Any
 
-from .workload import Workload
+_PATIENCE_SECONDS = 600
+_parent: Connection | None = None  # in a worker that shares the GPU at the moment
 
-_PATIENCE_SECONDS = 300
 
-
-def _run(function: Callable[..., Any], *arguments: Any) -> Any:
+@contextmanager
+def alone() -> Iterator[None]:
+    """No other worker runs until this ends."""
+    global _parent
+    parent, _parent = _parent, None
+    if parent:
+        parent.send(("pause the others", None))
+        parent.recv()
     try:
-        return function(*arguments)
-    except Exception as error:  # which the parent may be unable to unpickle
-        raise RuntimeError(f"{type(error).__name__}: {error}") from None
+        yield
+    finally:
+        _parent = parent
+        if parent:
+            parent.send(("resume the others", None))
+
+
+def _serve(parent: Connection) -> None:
+    global _parent
+    _parent = parent
+    while True:
+        function, arguments = parent.recv()
+        try:
+            parent.send(("returned", function(*arguments)))
+        except Exception as error:  # which the parent may be unable to unpickle
+            parent.send(("raised", f"{type(error).__name__}: {error}"))
 
 
 class Workers:
-    """A workload is timed by the process that compiled it. One that hangs or faults costs only that process."""
+    """A call that hangs or faults costs only its own process, which is then replaced."""
 
-    def __init__(self, count: int) -> None:
-        self._start = multiprocessing.get_context("spawn").Pool
-        self._pools = [self._start(1) for _ in range(count)]
-        self._owners: dict[str, int] = {}
+    def __init__(self, count: int, preloaded: Sequence[str] = ()) -> None:
+        self._context = multiprocessing.get_context("forkserver")
+        self._context.set_forkserver_preload(list(preloaded))
+        self._turn, self._processes = threading.Lock(), set[Any]()
+        self._idle: SimpleQueue[tuple[Any, Connection]] = SimpleQueue()
+        for _ in range(count):
+            self._start()
 
-    def warm(self, workloads: Sequence[Workload], function: Callable[[Workload], None]) -> None:
-        waiting = iter(workloads)
+    def _start(self) -> None:
+        ours, theirs = self._context.Pipe()
+        process = self._context.Process(target=_serve, args=(theirs,), daemon=True)
+        with self._turn:
+            process.start()
+            self._processes.add(process)
+        theirs.close()
+        self._idle.put((process, ours))
 
-        def serve(number: int) -> None:
-            for workload in waiting:
-                self._owners[workload.name] = number
-                with suppress(Exception):  # the timed run reports it
-                    self.call(function, workload)
-
-        with ThreadPoolExecutor(len(self._pools)) as threads:
-            list(threads.map(serve, range(len(self._pools))))
-
-    def call(self, function: Callable[..., Any], workload: Workload, *arguments: Any) -> Any:
-        number = self._owners.get(workload.name, 0)
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """In the first process that is free. Threads may call this at once."""
+        process, pipe = self._idle.get()
         try:
-            return self._pools[number].apply_async(_run, (function, workload, *arguments)).get(_PATIENCE_SECONDS)
-        except Exception as error:
-            if isinstance(error, multiprocessing.TimeoutError) or "CUDA" in str(error):
-                self._pools[number].terminate()
-                self._pools[number] = self._start(1)
-            raise
+            pipe.send((function, arguments))
+            outcome, value = self._attend(process, pipe)
+        except (EOFError, OSError):
+            outcome, value = "ended", "it hung, or its process ended"
+        if outcome == "ended" or (outcome == "raised" and "CUDA" in value):
+            process.kill()
+            self._processes.discard(process)
+            self._start()
+        else:
+            self._idle.put((process, pipe))
+        if outcome != "returned":
+            raise RuntimeError(value)
+        return value
+
+    def _attend(self, process: Any, pipe: Connection) -> tuple[str, Any]:
+        with ExitStack() as turn:
+            while pipe.poll(_PATIENCE_SECONDS):
+                message, value = pipe.recv()
+                if message == "pause the others":
+                    turn.enter_context(self._turn)
+                    others = self._processes - {process}
+                    turn.callback(_signal, others, signal.SIGCONT)
+                    _signal(others, signal.SIGSTOP)
+                    pipe.send(None)
+                elif message == "resume the others":
+                    turn.close()
+                else:
+                    return message, value
+        raise TimeoutError
 
     def close(self) -> None:
-        for pool in self._pools:
-            pool.terminate()
+        for process in list(self._processes):
+            process.kill()
+
+
+def _signal(processes: set[Any], number: int) -> None:
+    for process in processes:
+        with suppress(ProcessLookupError):
+            os.kill(process.pid, number)
