@@ -19,17 +19,16 @@ _BY_VALUE = {int, bool, str, type(None)}
 
 
 def fingerprint(values: Iterable[Any], names: Names) -> tuple | None:
-    """None if there is no quick way."""
+    """The call's kind, and the sizes of its tensors. None if there is no quick way."""
     key: list[Any] = [names]
-    has_tensors = False
+    sizes: list[Any] = []
     for value in values:
         kind = type(value)
         if kind in PLAIN_TYPES:
-            address, has_tensors = value.data_ptr(), True
+            address = value.data_ptr()
+            sizes += (value.shape, value.stride())
             key += (
                 value.dtype,
-                value.shape,
-                value.stride(),
                 value.get_device(),
                 value.requires_grad,
                 value.is_neg(),
@@ -47,7 +46,7 @@ def fingerprint(values: Iterable[Any], names: Names) -> tuple | None:
             key += (kind, tuple(value))
         else:
             return None
-    return None if has_tensors and is_watched() else tuple(key)
+    return None if sizes and is_watched() else (tuple(key), *sizes)
 
 
 def recogniser(example: Values, example_names: Names) -> Recogniser:

@@ -23,15 +23,14 @@ Results = Sequence[Any]  # the arrays that a call has made
 
 
 class Repeat:
-    def __init__(self, front: Front, call: BoundCall, values: Values, keywords: Names, more: Names = ()) -> None:
-        """`more` names the arrays that are made for each call. Their addresses follow the arguments in `late`."""
+    def __init__(self, front: Front, call: BoundCall, values: Values, keywords: Names) -> None:
         self.recognise: Recogniser | None = None
         self.successor: Any = None  # the call that last followed this one, and so is tried first
         operands = call.arguments.operands
         self._program, self._device = call.program, call.program.device
         self._values = call.arguments.late
         self._latest: tuple[list[Any], dict[str, Any]] = ([], {})
-        self._addresses = list(enumerate(more, len(values)))
+        self._addresses: list[tuple[int, str]] = []
         self._own, self._tensors, self._floats = [], [], []
         for i, name in enumerate((*front.positional[: len(values) - len(keywords)], *keywords)):
             if operand := operands.get(name):
@@ -45,6 +44,10 @@ class Repeat:
             elif type(values[i]) is float:
                 self._floats.append((i, name, front.scalar_converter(call.arguments, name)))
         self._current_stream = stream_source(operands.values())
+
+    def resized(self, values: Values) -> "Repeat | None":
+        """For a call that differs only in the sizes of its tensors. None if it must be read and checked afresh."""
+        return None
 
     def run(self, values: Values, late: list[Any], stream: Any) -> Results | None:
         """`late` is a new list of the values, whose arrays are replaced by their addresses here.
@@ -87,6 +90,7 @@ class Repeats:
 
     def __init__(self) -> None:
         self._by_key: OrderedDict[tuple | None, Repeat] = OrderedDict()
+        self._by_kind: dict[tuple, Repeat] = {}
         self._latest: Repeat | None = None
 
     def run(self, values: Values, keywords: Names, stream: Any) -> tuple[Results | None, tuple | None]:
@@ -111,9 +115,14 @@ class Repeats:
             repeat.recognise = recogniser(values, keywords)
         if previous:
             previous.successor = repeat
+        if not repeat and key and (alike := self._by_kind.get(key[0])) and (repeat := alike.resized(values)):
+            self.add(key, repeat)
         return repeat.run(values, [*values], stream) if repeat else None, key
 
     def add(self, key: tuple, repeat: Repeat) -> None:
         if len(self._by_key) >= MAX_REPEATS:
-            self._by_key.popitem(last=False)[1].successor = None  # one at a time, so that no call pays for many
-        self._by_key[key] = repeat
+            (kind, *_), oldest = self._by_key.popitem(last=False)  # one at a time, so that no call pays for many
+            oldest.successor = None
+            if self._by_kind.get(kind) is oldest:
+                self._by_kind.pop(kind, None)
+        self._by_key[key] = self._by_kind[key[0]] = repeat

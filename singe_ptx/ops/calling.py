@@ -12,7 +12,7 @@ from ..calling.bound import BoundCall
 from ..calling.program import Program
 from ..calling.recognition import Names, Values
 from ..calling.repeat import Repeat, Repeats, Results
-from ..errors import SingeError
+from ..errors import ArgumentError, SingeError
 from ..kernels.plan import SCRATCH
 from . import kinds
 from .front import Operation
@@ -36,12 +36,42 @@ class _TensorRepeat(Repeat):
     """A call on tensors, whose results and scratch memory come from torch."""
 
     def __init__(self, front: Operation, call: BoundCall, values: Values, keywords: Names, like: Any) -> None:
-        made = _to_make(call.program, like)
-        super().__init__(front, call, values, keywords, tuple(made))
-        self._makers = [kinds.maker(like, layout) for layout in made.values()]
-        self._count = len(call.program.results)
+        super().__init__(front, call, values, keywords)
+        self._front, self._given = front, dict(self._addresses)
+        self._layouts, self._settings = front.key_of(call.arguments)
+        self._like = [value is like for value in values].index(True)
         self._may_need_gradient = any(getattr(value, "requires_grad", False) for value in values)
         self._torch = sys.modules["torch"]
+        self._take(call.program, values)
+
+    def _take(self, program: Program, values: Values) -> None:
+        """The addresses of the arrays that are made for each call follow the arguments in `late`."""
+        made = _to_make(program, like := values[self._like])
+        self._program, self._count = program, len(program.results)
+        self._addresses = [*self._given.items(), *enumerate(made, len(values))]
+        self._makers = [kinds.maker(like, layout) for layout in made.values()]
+
+    def resized(self, values: Values) -> Repeat | None:
+        layouts, tensors = dict(self._layouts), []
+        for i, misalignment, _, itemsize in self._tensors:
+            name, tensor = self._given[i], values[i]
+            layouts[name] = layout = Layout(layouts[name].dtype, tuple(tensor.shape), tensor.stride(), misalignment)
+            if not (itemsize and (span := layout.span)):  # an empty tensor is read otherwise
+                return None
+            tensors.append((i, misalignment, span, itemsize))
+        try:
+            program = self._front.program_for(self._device, tuple(layouts.items()), self._settings)
+        except ArgumentError:
+            return None
+        other = object.__new__(_TensorRepeat)
+        other.__dict__ = self.__dict__ | {
+            "recognise": None,
+            "successor": None,
+            "_latest": ([], {}),
+            "_tensors": tensors,
+        }
+        other._take(program, values)
+        return other
 
     def run(self, values: Values, late: list[Any], stream: Any) -> Results | None:
         torch = self._torch

@@ -89,7 +89,7 @@ class Operation(Front):
             raise TypeError(f"{self.name} must declare the shape of each of its arrays, {', '.join(self.arrays)}")
         self._settings = {name: _SETTINGS.get(each.annotation) for name, each in parameters.items()}
         self._late = {name: _LATE[each.annotation] for name, each in parameters.items() if each.annotation in _LATE}
-        self._program = lru_cache(maxsize=MAX_REPEATS)(self._load)
+        self.program_for = lru_cache(maxsize=MAX_REPEATS)(self._load)
         self._ranges = Ranges(self._outline, counted or self.arrays[0])
 
     def read(self, arguments: Arguments, name: str, value: Any) -> None:
@@ -112,7 +112,7 @@ class Operation(Front):
         return scalars.CONVERTERS[self._late[name]]
 
     def program(self, arguments: Arguments, device: Device) -> Program:
-        return self._program(device, *self.key_of(arguments))
+        return self.program_for(device, *self.key_of(arguments))
 
     def key_of(self, arguments: Arguments) -> tuple[Layouts, tuple]:
         """All that a program depends on, but for its device."""

@@ -18,6 +18,8 @@ from .driver import call, cu
 from .memory import PlainMemory, Pool
 from .packet import CudaPacket
 
+_MAX_CHECKED = 4096
+
 
 class CudaDevice(Device):
     def __init__(self, ordinal: int) -> None:
@@ -36,6 +38,7 @@ class CudaDevice(Device):
         self.memory = Pool(context) if context.attribute("MEMORY_POOLS_SUPPORTED") else PlainMemory(context)
         self._modules = ModuleCache(partial(modules.load_module, context))
         self._functions: dict[tuple[Source, str], tuple[Any, int, ParameterBlock]] = {}
+        self._checked: dict[tuple, Callable[[], Packet]] = {}  # most new token counts keep their launch's shape
 
     def _call(self, function: Callable[..., Any], *arguments: Any) -> None:
         with self._context.current():
@@ -61,6 +64,13 @@ class CudaDevice(Device):
     def load(self, source: Source, entry: Function, geometry: Geometry) -> Callable[[], Packet]:
         driver.require_usable()
         module = self._modules.get(source)
+        if not (packets := self._checked.get(key := (source.text, entry.name, geometry, self.traits))):
+            if len(self._checked) >= _MAX_CHECKED:
+                self._checked.clear()
+            packets = self._checked[key] = self._packets(module, source, entry, geometry)
+        return packets
+
+    def _packets(self, module: Any, source: Source, entry: Function, geometry: Geometry) -> Callable[[], Packet]:
         if not (found := self._functions.get(key := (source, entry.name))):
             with self._context.outside_capture():
                 function = modules.function_in(module, entry.name, self._shared_bytes)

@@ -25,7 +25,6 @@ _ARRAYS = {
 }
 
 
-@lru_cache(maxsize=1024)
 def _for_bindings(name: str, value: Any) -> Any:
     if name in _ENUMERATIONS:
         return getattr(cu, f"CUtensorMap{_ENUMERATIONS[name]}")(value)
@@ -34,13 +33,20 @@ def _for_bindings(name: str, value: Any) -> Any:
     return list(value) if isinstance(value, tuple) else value
 
 
+@lru_cache(maxsize=1024)
+def _arguments(rank: int, itemsize: int, *rest: Any) -> list[Any]:
+    """Those of the driver, for any lengths: a new count of tokens changes nothing else."""
+    return list(starmap(_for_bindings, TensorShape(itemsize, (1,) * rank, *rest).driver_arguments().items()))
+
+
 class _Prepared:
     """A map but for its address. It is hashed by identity, which is quick."""
 
     def __init__(self, context: Context, tensor: TensorShape) -> None:
         self.context = context
         self.function = cu.cuTensorMapEncodeIm2col if tensor.corners else cu.cuTensorMapEncodeTiled
-        self.dtype, self.rank, *self.others = starmap(_for_bindings, tensor.driver_arguments().items())
+        self.dtype, self.rank, _, *self.others = _arguments(len(tensor.shape), tensor.itemsize, *tensor[2:])
+        self.lengths = list(map(cu.cuuint64_t, tensor.shape))
 
 
 @lru_cache(maxsize=1024)
@@ -53,5 +59,5 @@ def _encode(prepared: _Prepared, address: int) -> bytes:
     # The documents ask for a map aligned to 64 bytes. The bindings allocate it themselves, to 16, and the driver
     # takes that; the copy that a kernel reads lies in a packet, aligned to 128.
     with prepared.context.current():
-        encoded = call(prepared.function, prepared.dtype, prepared.rank, address, *prepared.others)
+        encoded = call(prepared.function, prepared.dtype, prepared.rank, address, prepared.lengths, *prepared.others)
     return ctypes.string_at(encoded.getPtr(), 128)
