@@ -16,6 +16,7 @@ import singe_ptx as sp
 from .report import Row, score_text, tables
 
 _SWEEP_SHARE = 6  # a sweep's shape takes this many times fewer turns
+_TRIES = 4  # where other workers hold the memory that a workload needs
 _PRELOADED = "tools.bench.timing", "singe_ptx.ops"  # once, for every worker
 
 
@@ -37,10 +38,14 @@ def _rows(patterns: list[str], sweeps: bool, rounds: int, jobs: int) -> Iterator
 
     def measured(table: str, family: str, workload: Any, turns: int) -> tuple[str, Row]:
         row: Row = {"family": family, **{key: value for key, value in vars(workload).items() if key != "make"}}
-        try:
-            row |= workers.call(measure, workload, turns, family == "conv")._asdict()
-        except RuntimeError as error:  # one broken workload must not cost the rest of the run
-            row["error"] = str(error)[:500]
+        for tries_left in reversed(range(_TRIES)):
+            try:
+                row |= workers.call(measure, workload, turns, family == "conv")._asdict()
+                break
+            except RuntimeError as error:  # one broken workload must not cost the rest of the run
+                if not (tries_left and "memory" in str(error).lower()):
+                    row["error"] = str(error)[:500]
+                    break
         print(f"{workload.name}: {_outcome(row)}", file=sys.stderr, flush=True)
         return table, row
 

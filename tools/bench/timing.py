@@ -176,7 +176,8 @@ def _side_stream() -> Any:
 
 
 def _captured(calls: Calls) -> Any:
-    graph = torch.cuda.CUDAGraph()
+    """Each call's result is kept until its next turn. A peer would otherwise write to one buffer, which stays in L2."""
+    graph, results = torch.cuda.CUDAGraph(), {}
     torch.cuda.synchronize()
     with torch.cuda.stream(_side_stream()):
         for call in dict.fromkeys(calls):  # libraries set up for a stream when they first run on it
@@ -184,7 +185,7 @@ def _captured(calls: Calls) -> Any:
         graph.capture_begin()
         try:
             for call in calls:
-                call()
+                results[call] = call()
         finally:
             graph.capture_end()
     torch.cuda.synchronize()
