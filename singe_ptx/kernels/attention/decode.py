@@ -7,11 +7,10 @@ from ...dtypes import ITEMSIZE
 from ..arithmetic import cdiv, clamp, power_of_two_above, power_of_two_below
 from ..plan import Plan, Variant
 from .problem import Attention
-from .schedule import ALL, Tiles, add_dealt, add_streamed, key_bytes, variant_of
+from .schedule import ALL, Tiles, add_dealt, add_streamed, variant_of
 
 ROWS = 16
 _BLOCK_ELEMENTS = 2**18  # of keys and values: with more to a block, a long sequence among short ones holds up the GPU
-_FILLING_BYTES = 2**14  # so many bytes of each key, over the blocks of one sequence, keep the memory busy
 _STREAM_BYTES = 2**17  # in the rings of a block that has its SM to itself
 
 
@@ -50,8 +49,6 @@ def cluster_of(problem: Attention, tiles: Tiles, traits: Traits) -> int:
     most = MAX_CLUSTER_BLOCKS if traits.arch >= 90 else 1
     filling = min(power_of_two_below(2 * traits.sm_count // tiles.most), most)
     needed = power_of_two_above(cdiv(problem.reach * (problem.k.shape[3] + problem.v.shape[3]), _BLOCK_ELEMENTS))
-    if filling == most > 1 and most * tiles.bundles * key_bytes(problem) >= _FILLING_BYTES:
-        needed = min(needed, most)
     if needed > max(filling, min(2, most)) or (most == 1 and problem.reach > 512 and 2 * tiles.most < traits.sm_count):
         return 0
     return max(needed, min(filling, power_of_two_below(problem.reach // tiles.unit)))

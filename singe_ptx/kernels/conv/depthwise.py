@@ -12,6 +12,7 @@ from .problem import SMALL, Convolution
 
 _SLICE_BYTES = 64  # of channels, in a block
 _MOST_TAPS, _MOST_DILATION = 31, 64
+_LEAST_TRANSPOSED_TAPS = 25
 _MOST_ROWS = 14  # of any tile
 
 
@@ -70,12 +71,23 @@ def _cycles(conv: Convolution, tile: _Tile, stride: int, dilation: int, traits: 
     return instructions * max(2, warps / 4)
 
 
+def _is_depthwise(conv: Convolution) -> bool:
+    """With filters that the kernel can unroll, and channels in whole pieces of 16 bytes."""
+    is_unrolled = max(conv.height.kernel, conv.width.kernel) <= _MOST_TAPS
+    return conv.group_in == conv.group_out == 1 and is_unrolled and conv.groups * conv.input.itemsize % 16 == 0
+
+
+def repays_transposing(conv: Convolution) -> bool:
+    """For planar images, whose own unrolled kernels stop at 7 x 7 and have no dilation."""
+    if not (_is_depthwise(conv) and conv.taps >= _LEAST_TRANSPOSED_TAPS and (steps := _steps(conv))):
+        return False
+    return steps[1] > 1 or max(conv.height.kernel, conv.width.kernel) > 7
+
+
 def plan_depthwise(plan: Plan, conv: Convolution, traits: Traits) -> bool:
     rows, columns, steps, size = conv.height, conv.width, _steps(conv), conv.input.itemsize
     has_dense_filters = conv.weight.image == conv.taps or conv.groups == 1
-    if not (conv.group_in == conv.group_out == 1 and steps and max(rows.kernel, columns.kernel) <= _MOST_TAPS):
-        return False
-    if not (conv.has_small_counts and conv.groups * size % 16 == 0 and conv.input.pixel < SMALL // 2):
+    if not (_is_depthwise(conv) and steps and conv.has_small_counts and conv.input.pixel < SMALL // 2):
         return False
     stride, dilation = steps
     if conv.pixels + _MOST_ROWS * dilation * columns.output >= SMALL:  # with the rows that a tile overhangs

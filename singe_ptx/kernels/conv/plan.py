@@ -10,7 +10,7 @@ from ..gemm.problem import Product
 from ..plan import SPARE_SCRATCH_BYTES, Plan
 from . import pack, stem
 from .arguments import epilogue_of
-from .depthwise import plan_depthwise
+from .depthwise import plan_depthwise, repays_transposing
 from .direct import direct_step, plan_window
 from .gather import count_tiles, has_mma, plan_gather
 from .grouped import plan_grouped
@@ -91,7 +91,9 @@ def _regular(plan: Plan, conv: Convolution, traits: Traits) -> Convolution:
     """With a place in scratch memory for each array that no kernel takes as it lies, such as a crop."""
     out, residual = conv.out, conv.residual
     if not (out.is_planar or out.is_matrix):
-        conv = conv._replace(out=Images.reserved(plan, out, out.layout.strides[1] == 1))
+        conv = conv._replace(out=Images.reserved(plan, out, out.layout.strides[1] == 1 or repays_transposing(conv)))
+    elif not conv.channels_last and repays_transposing(conv):
+        conv = conv._replace(out=Images.reserved(plan, out, True))
     last = conv.channels_last
     if not (conv.input.is_planar or conv.input.is_channels_last):
         conv = conv._replace(input=rearranged(plan, conv.input, last, traits))

@@ -8,7 +8,7 @@ from .pieces import Pieces
 from .problem import SMALL, Convolution
 
 MOST_CHANNELS = 4
-_FEW_TAPS = 16  # for which gathering is faster, unless pieces are whole rows with a short stride
+_FEW_TAPS = 16  # for which gathering is faster, unless pieces are whole channels-last rows with a short stride
 
 
 def plan_stem(plan: Plan, conv: Convolution, traits: Traits) -> bool:
@@ -26,7 +26,7 @@ def plan_stem(plan: Plan, conv: Convolution, traits: Traits) -> bool:
     )
     limits, group_tiles = variant.exports, cdiv(conv.group_out, tile_channels)
     pieces = Pieces.within(conv, limits["MOST_WARPS"] * limits["TILE_M"], limits["PATCH_CELLS"])
-    if not pieces or (conv.taps <= _FEW_TAPS and (pieces.across > 1 or columns.stride > 2)):
+    if not pieces or (conv.taps <= _FEW_TAPS and (pieces.across > 1 or columns.stride > 2 or not conv.channels_last)):
         return False
     vector = 16 // conv.out.itemsize
     if conv.channels_last:

@@ -64,6 +64,12 @@ def unsplit_mma_step(product: Product, traits: Traits) -> Step:
     return steps.mma_step(product, choose_tiling(extent, tiles, traits, counts=(1,)), traits)
 
 
+def wgmma_nanoseconds(batches: int, rows: int, columns: int, reduction: int, traits: Traits) -> float:
+    """An estimate for K-major 16-bit arrays, for a family that has a kernel of its own to compare."""
+    extent = Extent(batches, tiling.rounded_rows(rows), columns, reduction, 2, 2, 1, 1, batches)
+    return sum(tiling.nanoseconds(*part, traits) for part in cut_columns(extent, True, traits))
+
+
 def _streams(product: Product) -> bool:
     """Whether both operands can be read along the reduction, 16 bytes at a time."""
     return bool(product.lhs_k_major and product.rhs_k_major) and (

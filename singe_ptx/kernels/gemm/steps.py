@@ -6,13 +6,14 @@ from ...devices.traits import Traits
 from ..arithmetic import cdiv, divisor
 from ..plan import Argument, Pointer, Step, Variant
 from ..stored import Stored
-from ..tiles.epilogue import array_arguments
-from ..tiles.tma import interleaved_map, is_within_tma_limits, tensor_map
+from ..tiles.epilogue import Epilogue, array_arguments
+from ..tiles.tma import clipping_map, interleaved_map, is_within_tma_limits, tensor_map
 from .planes import PLANES, Flags
 from .problem import Product
 from .tiling import CACHED_CHOICES, Tiling
 
 _BAND_ROWS = 2048
+_MOST_UNSTAGED_RESULTS = 64 * 64
 FEW_ROWS = 16  # and the columns that a block of that kernel makes
 
 
@@ -73,6 +74,9 @@ def wgmma_step(
     product: Product, tiling: Tiling, traits: Traits, planes: tuple[Stored, Stored, Flags] | None = None
 ) -> Step:
     tile, epilogue, store = tiling.tile, product.epilogue, wgmma_store(product)
+    is_bare = epilogue == Epilogue(product.out) and product.out.dtype == "f32"
+    if is_bare and store == "tma" and tile.rows * tile.columns <= _MOST_UNSTAGED_RESULTS:
+        store = "fragments"
     lhs, rhs = planes[:2] if planes else (product.lhs, product.rhs)
     down, across, pieces = tile.cluster, tile.abreast, tiling.pieces(product)
     # TMA is slow to fill whole rows with zeros, so a K-major box is no higher than its matrix.
@@ -80,7 +84,8 @@ def wgmma_step(
     width = min(tile.columns, product.columns) if product.rhs_k_major and down == 1 else tile.columns
     lhs_box = 64, (height if product.lhs_k_major else 64) // across
     rhs_box, chunk = (64, (width if product.rhs_k_major else 64) // down), 32 >> epilogue.gated
-    out_map = tensor_map(product.out, (chunk, 16), chunk * product.out.layout.itemsize) if store == "tma" else None
+    make_map = clipping_map if product.is_masked else tensor_map
+    out_map = make_map(product.out, (chunk, 16), chunk * product.out.layout.itemsize) if store == "tma" else None
     arguments = {
         **epilogue.arguments(out_map),
         **work_arguments(product, tiling),
@@ -105,6 +110,7 @@ def wgmma_step(
         PLANES=PLANES if planes else 1,
         **_constants(product, tiling),
         STORE=store,
+        CLIPS=int(product.is_masked and store == "tma"),
         BLOCKS=tile.blocks,
         ROOM=traits.shared_bytes_each(tile.blocks),
     )
@@ -117,7 +123,7 @@ def wgmma_step(
 def wgmma_store(product: Product) -> str:
     out, residual = product.out, product.epilogue.residual
     is_aligned = out.has_aligned_rows and (not residual or residual.has_aligned_rows)
-    if is_aligned and out.has_whole_chunks and is_within_tma_limits(out) and not product.is_masked:
+    if is_aligned and out.has_whole_chunks and is_within_tma_limits(out):
         return "tma"
     return "runs" if is_aligned or product.epilogue.gated else "elements"
 

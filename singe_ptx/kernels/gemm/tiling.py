@@ -12,6 +12,10 @@ from ..tiles import machine
 from .problem import Product
 
 
+def rounded_rows(rows: int) -> int:
+    return int(round_up(rows, 16 if rows <= 32 else 64))
+
+
 class Extent(NamedTuple):
     """All that the choice of a tiling depends on. Products whose rows fill the same tiles share it."""
 
@@ -27,8 +31,7 @@ class Extent(NamedTuple):
 
     @classmethod
     def of(cls, product: Product) -> "Extent":
-        rows, batches = product.rows, product.batches
-        rows = int(round_up(rows, 16 if rows <= 32 else 64 if rows <= 1024 else 128))
+        rows, batches = rounded_rows(product.rows), product.batches
         sizes = product.columns, product.reduction, product.lhs.layout.itemsize, product.out.layout.itemsize
         slabs = batches if product.rhs.batch_bytes else 1
         return cls(batches, rows, *sizes, product.lhs_k_major, product.rhs_k_major, slabs)
@@ -56,6 +59,8 @@ class Tile(NamedTuple):
     blocks: int = 1  # that an SM holds: with 2, the next launch sets up while this one runs
     abreast: int = 1  # or 2 such columns of blocks, which share the loads of lhs
     overhead: float = 370  # nanoseconds for each tile, whatever its reduction
+    start: float = 0  # nanoseconds for the whole launch
+    overhang: float = 0.14  # the cost of filling columns past the edge with zeros, where the tile cannot back away
 
     def clusters(self, traits: Traits) -> int:
         """How many run at once. Large ones leave some SMs over."""
@@ -80,23 +85,30 @@ class Tiling(NamedTuple):
 
 def _wgmma_tiles(rows: int, columns: int, nanoseconds: float, *clusters: tuple[int, int]) -> list[Tile]:
     """The tile alone, and in clusters of so many blocks down and across."""
-    alone = Tile(rows, columns, nanoseconds, overhead=220)
-    return [alone, *(alone._replace(cluster=down, abreast=across, overhead=3350) for down, across in clusters)]
+    alone = Tile(rows, columns, nanoseconds, overhead=_WGMMA_OVERHEAD, overhang=0)
+    clustered = alone._replace(start=_CLUSTER_START)
+    return [alone, *(clustered._replace(cluster=down, abreast=across) for down, across in clusters)]
 
 
+_WGMMA_OVERHEAD, _CLUSTER_START = 1070, 550
 WGMMA_TILES = (
-    *_wgmma_tiles(128, 256, 568, (2, 1)),
-    *_wgmma_tiles(128, 224, 487, (2, 1)),
-    *_wgmma_tiles(128, 192, 405, (2, 1)),
-    *_wgmma_tiles(128, 160, 329, (2, 1)),
-    *_wgmma_tiles(128, 128, 272, (2, 1)),
-    *_wgmma_tiles(128, 96, 230, (2, 1), (1, 2)),
-    *_wgmma_tiles(128, 64, 158, (2, 1)),
-    *_wgmma_tiles(64, 128, 157),
-    *_wgmma_tiles(64, 96, 134, (2, 1), (1, 2)),
-    *_wgmma_tiles(64, 64, 84, (2, 1)),
-    Tile(32, 128, 130, blocks=2, overhead=220),
-    Tile(32, 64, 84),
+    *_wgmma_tiles(128, 256, 615, (2, 1)),
+    *_wgmma_tiles(128, 224, 532, (2, 1)),
+    *_wgmma_tiles(128, 192, 454, (2, 1)),
+    *_wgmma_tiles(128, 160, 384, (2, 1)),
+    *_wgmma_tiles(128, 128, 323, (2, 1)),
+    *_wgmma_tiles(128, 96, 249, (2, 1), (1, 2)),
+    *_wgmma_tiles(128, 64, 215, (2, 1)),
+    *_wgmma_tiles(192, 192, 707, (2, 1)),
+    *_wgmma_tiles(192, 160, 586, (2, 1)),
+    *_wgmma_tiles(192, 128, 481, (2, 1)),
+    *_wgmma_tiles(192, 64, 245),
+    *_wgmma_tiles(64, 160, 194),
+    *_wgmma_tiles(64, 128, 134, (2, 1)),
+    *_wgmma_tiles(64, 96, 118, (2, 1), (1, 2)),
+    *_wgmma_tiles(64, 64, 79, (2, 1)),
+    _wgmma_tiles(32, 128, 180)[0]._replace(blocks=2),
+    *_wgmma_tiles(32, 64, 68),
 )
 PLANE_TILES = (Tile(128, 128, 1950),)
 MMA_TILES = (
@@ -118,10 +130,12 @@ FMA_TILES = (
 )
 FMA_F64_TILES = (Tile(64, 64, 4000, (4, 4)),)
 
-_SUM_RATE = 28  # bytes of partial sums in a nanosecond, for each SM
-_SUM_NANOSECONDS = 1100
-_UNSHARED_STREAMING = 1.06  # blocks that read the same rhs, each for itself, wait for memory in turn
-_OVERHANG_PENALTY = 0.14  # TMA is slow to fill the columns past the edge with zeros
+_STORED_BYTES = 37  # in a nanosecond, by an SM that multiplies meanwhile
+_LAST_STORED_BYTES, _LAST_COLUMN = 73, 1.75  # the same for its last tile, and the nanoseconds that each column adds
+_SUM_RATE = 15.5  # bytes of partial sums in a nanosecond, for each SM
+_SUM_NANOSECONDS, _SPLIT_MARGIN = 650, 1.01
+_UNSHARED_STREAMING = 0.12  # blocks that read the same rhs, each for itself, wait for memory in turn
+_IDLE_STREAMING = 0.07  # few SMs keep too few loads in flight
 
 CACHED_CHOICES = 4096
 _MAX_PARTIAL_BYTES = 32 * 2**20
@@ -146,19 +160,18 @@ def choose_tiling(extent: Extent, tiles: tuple[Tile, ...], traits: Traits, count
 
 
 def nanoseconds(extent: Extent, tiling: Tiling, traits: Traits) -> float:
-    tile, pieces, itemsize = tiling.tile, tiling.pieces(extent), extent.itemsize
+    tile, pieces, stages = tiling.tile, tiling.pieces(extent), tiling.split_length / 64
     rows, columns = min(tile.rows, extent.rows), min(tile.columns, extent.columns)
-    waves = cdiv(pieces, tile.clusters(traits))
-    multiplying = waves * (tiling.split_length / 64 * tile.nanoseconds + tile.overhead)
-    multiplying *= 1 + _OVERHANG_PENALTY * (-extent.columns % (tile.columns * tile.abreast)) / tile.columns
-    streaming = machine.streaming_nanoseconds(extent.nbytes, traits)
-    streaming *= _UNSHARED_STREAMING if extent.rows > tile.rows * tile.cluster else 1
-    loading = machine.cached_nanoseconds(
-        pieces * tiling.split_length * (rows * tile.cluster + columns * tile.abreast) * itemsize, traits
-    )
-    # The three overlap, but not perfectly.
-    total = machine.LAUNCH_NANOSECONDS + (multiplying**4 + streaming**4 + loading**4) ** 0.25
-    total += rows * columns * max(itemsize, 4) / machine.STORED_BYTES
-    if tiling.splits > 1:
-        total += _SUM_NANOSECONDS + extent.partial_bytes(tiling.splits) / (_SUM_RATE * traits.sm_count)
-    return float(total)
+    waves, filled = cdiv(pieces, tile.clusters(traits)), pieces / tile.clusters(traits)
+    stored = rows * columns * (max(extent.out_itemsize, 4) if tiling.splits > 1 else extent.out_itemsize)
+    loading = machine.loading_nanoseconds(64 * (rows + columns) * extent.itemsize, filled / waves)
+    each = machine.overlapped(stages * tile.nanoseconds, stages * loading, stored / _STORED_BYTES) + tile.overhead
+    each *= 1 + tile.overhang * (-extent.columns % (tile.columns * tile.abreast)) / tile.columns
+    waiting = _UNSHARED_STREAMING * (extent.rows > tile.rows * tile.cluster) + _IDLE_STREAMING * max(0, 1 - filled) ** 2
+    streaming = machine.streaming_nanoseconds(extent.nbytes, traits) * (1 + waiting)
+    total = machine.overlapped(machine.in_waves(each, waves, filled / waves), streaming)
+    total += machine.LAUNCH_NANOSECONDS + tile.start + stored / _LAST_STORED_BYTES + _LAST_COLUMN * columns
+    if tiling.splits == 1:
+        return total
+    summing = _SUM_NANOSECONDS + extent.partial_bytes(tiling.splits) / (_SUM_RATE * traits.sm_count)
+    return total * _SPLIT_MARGIN + summing

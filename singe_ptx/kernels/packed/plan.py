@@ -15,6 +15,7 @@ from .wgmma import wgmma_step
 
 _MAX_MMA_TOKENS = 8  # on Hopper
 _MAX_MMA_TOKENS_OF_EXPERTS = 6  # on average
+_LEAST_FILL = 0.8  # of the SMs, with tiles of 128 rows: from there on, wgmma streams 4-bit weights faster at any count
 
 
 def scaled(weight: Packed) -> Scaled:
@@ -24,9 +25,11 @@ def scaled(weight: Packed) -> Scaled:
 
 
 def takes_wgmma(product: Product, traits: Traits) -> bool:
-    return traits.has_wgmma and product.tokens_each > (
-        _MAX_MMA_TOKENS_OF_EXPERTS if product.routes else _MAX_MMA_TOKENS
-    )
+    if not traits.has_wgmma or product.routes:
+        return traits.has_wgmma and product.tokens_each > _MAX_MMA_TOKENS_OF_EXPERTS
+    packing, tiles = product.weight.packing, cdiv(product.weight.packing.rows, 128)
+    fills_waves = not packing.is_fp8 and tiles >= _LEAST_FILL * round_up(tiles, traits.sm_count)
+    return fills_waves or product.tokens > _MAX_MMA_TOKENS
 
 
 def add_product(plan: Plan, product: Product, traits: Traits) -> Plan:
@@ -38,7 +41,7 @@ def add_product(plan: Plan, product: Product, traits: Traits) -> Plan:
     elif needs_copy:
         product = _gathered(plan, product, traits, sorts_rows=False)
     if is_on_wgmma:
-        plan.steps.append(wgmma_step(product, traits, "Hopper, and many tokens"))
+        plan.steps.append(wgmma_step(product, traits, "Hopper, and many tokens or rows"))
     else:
         plan.steps.append(mma_step(product, traits, "few tokens" if traits.has_wgmma else "there is no wgmma"))
     return plan

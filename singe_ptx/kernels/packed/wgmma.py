@@ -1,14 +1,12 @@
 """Shapes the launch of the product on Hopper's tensor cores."""
 
 from functools import lru_cache
-from math import log2
 
 from ...devices.traits import Traits
 from ..arithmetic import cdiv, round_up
 from ..plan import Step, Variant
-from ..quant.tiling import Tiling, Work
+from ..quant.tiling import DECODING_STEPS, Tiling, Work, nanoseconds
 from ..quant.wgmma import ring_step
-from ..tiles.machine import streaming_nanoseconds
 from .packing import PANEL
 from .problem import Product
 
@@ -17,29 +15,10 @@ _TILINGS = [
     *(Tiling(tokens, groups, 2, splits, 2) for tokens in (16, 32) for groups in (1, 2) for splits in (1, 2, 4)),
     *(Tiling(64, groups, 2, splits, each) for groups, each in ((1, 2), (1, 1), (2, 1)) for splits in (1, 2)),
     *(Tiling(tokens, 2, 2, 1, 1) for tokens in (96, 112, 128, 160, 192)),
+    *(Tiling(tokens, 3, 2, 1, 1) for tokens in (64, 96, 128)),
+    Tiling(128, 1, 2, 1, 1),
     Tiling(128, 2, 2, 2, 1),
-    Tiling(128, 3, 2, 1, 1),
 ]
-
-# Nanoseconds, fitted to an H100. First the limits on a stage:
-_ALONE, _ALONE_PER_TOKEN = 170, 0.55  # the latency of one warpgroup
-_DECODING, _PER_TOKEN = 124, 2.28  # for each warpgroup
-_LOAD_LATENCY = 830  # which the ring's other stages share
-_BLEND = 0.4  # of the lesser limit, which the greater one does not hide
-_LATE_START = 730  # where an SM has no room for a block until the previous kernel's has left
-_STORE_PER_TOKEN, _EXCHANGE, _TRADE = 7.2, 97, 1160
-
-
-def _nanoseconds(work: Work, tiling: Tiling, traits: Traits) -> float:
-    turns = cdiv(tiling.tiles(work) * tiling.splits, traits.sm_count)
-    depth = traits.shared_bytes_each(tiling.blocks_per_sm) * 0.85 // tiling.stage_bytes(work)
-    latency = max(_ALONE + _ALONE_PER_TOKEN * tiling.tokens, _LOAD_LATENCY / max(1, depth - 1))
-    stage = max(latency / min(turns, tiling.blocks_per_sm), tiling.groups * max(_DECODING, _PER_TOKEN * tiling.tokens))
-    on_sm = turns * tiling.split_length(work) // PANEL * stage
-    from_memory = streaming_nanoseconds(work.batches * work.rows * work.reduction * work.bits / 8, traits)
-    ending = tiling.groups * (turns * _STORE_PER_TOKEN * tiling.own_tokens + _EXCHANGE * log2(tiling.splits))
-    ending += _TRADE * tiling.trades_in_ring + _LATE_START * (turns >= tiling.blocks_per_sm)
-    return max(on_sm, from_memory) + _BLEND * min(on_sm, from_memory) + ending
 
 
 @lru_cache(maxsize=4096)
@@ -47,7 +26,7 @@ def choose_tiling(work: Work, is_routed: bool, traits: Traits) -> Tiling:
     offered = (each for each in _TILINGS if each.tokens < 2 * work.tokens and each.suits(work, traits))
     if is_routed:  # whose tiles are numbered by shifts
         offered = (each for each in offered if each.splits == 1 and each.tokens.bit_count() == 1)
-    return min(offered, key=lambda tiling: _nanoseconds(work, tiling, traits))
+    return min(offered, key=lambda tiling: nanoseconds(work, tiling, traits))
 
 
 def wgmma_step(product: Product, traits: Traits, why: str) -> Step:
@@ -56,7 +35,8 @@ def wgmma_step(product: Product, traits: Traits, why: str) -> Step:
         tokens += int(tokens**0.5)  # they are spread at random
     bits = packing.strip_bytes / PANEL
     rounded = int(round_up(tokens, 16 if tokens <= 256 else 64))
-    work = Work(int(product.busy_experts), rounded, packing.rows, packing.reduction, bits)
+    decoding = DECODING_STEPS["nf4" if packing.levels else "packed"]
+    work = Work(int(product.busy_experts), rounded, packing.rows, packing.reduction, bits, decoding, is_constant=True)
     tiling = choose_tiling(work, bool(routes), traits)
     constants = product.constants() | tiling.constants() | {"CHUNKS": _CHUNKS, "BLOCKS_PER_SM": tiling.blocks_per_sm}
     token_tiles = product.token_tiles(tiling.tokens)

@@ -1,8 +1,10 @@
 """Chooses the kernels for a layer's product."""
 
+from functools import lru_cache
+
 from ...devices.traits import Traits
 from ..arithmetic import cdiv
-from ..gemm.plan import plan_tiles, unsplit_mma_step
+from ..gemm.plan import plan_tiles, unsplit_mma_step, wgmma_nanoseconds
 from ..gemm.problem import Product
 from ..plan import SPARE_SCRATCH_BYTES, Plan, Pointer, Step
 from ..stored import Stored
@@ -11,11 +13,13 @@ from .expand import expand_step, expanded_row_bytes, pieces
 from .fma import fma_step
 from .mma import mma_step
 from .problem import Linear, Weights
-from .wgmma import wgmma_step
+from .tiling import Work, choose_tiling, nanoseconds
+from .wgmma import wgmma_step, work_of
 
 _MAX_FMA_TOKENS = 4  # one pass over the weights serves so many
 _MAX_FMA_TOKENS_BEFORE_SPLITTING = 24  # where the tensor cores would need a copy of the weights in three parts
-_MIN_DENSE_TOKENS = 65
+_MIN_DENSE_TOKENS = 65  # before Hopper
+_FEWEST_CONTESTED_TOKENS, _MOST_CONTESTED_TOKENS = 17, 512  # on Hopper, where between them the estimates decide
 _MIN_TOKENS_FOR_DECODED_COPY = 512
 # Tensor cores truncate as they add, by up to 3e-9 of the result for each term. These many stay within 2e-5 and 1e-4.
 _MAX_STRICT_REDUCTION = 4096
@@ -36,7 +40,7 @@ def plan_linear(linear: Linear, traits: Traits) -> Plan:
     input_parts = "" if _is_readable(Weights.plain(linear.input), traits) else "v"
     if weight_parts or input_parts:
         return _plan_on_copies(linear, traits, linear.input.dtype, weight_parts, input_parts)
-    if _suits_dense_kernels(linear):
+    if _suits_dense_kernels(linear, traits):
         return plan_tiles(Plan(), _as_dense(linear), traits)
     return Plan([_tensor_core_step(linear, traits)])
 
@@ -46,7 +50,7 @@ def few_token_step(linear: Linear, traits: Traits) -> Step | None:
     is_readable = traits.has_mma(linear.input.dtype) and _are_weights_ready(linear, traits)
     if linear.tokens <= _MAX_FMA_TOKENS or (is_readable and linear.reduction > _longest_reduction(linear)):
         return fma_step(linear, traits, _tensor_core_obstacle(linear, traits))
-    if linear.tokens < _MIN_DENSE_TOKENS and linear.reduction and is_readable:
+    if linear.reduction and is_readable and not _suits_dense_kernels(linear, traits):
         return _tensor_core_step(linear, traits) if _is_readable(Weights.plain(linear.input), traits) else None
     return None
 
@@ -122,10 +126,21 @@ def _are_weights_ready(linear: Linear, traits: Traits) -> bool:
     return _is_readable(weights, traits) and (bool(weights.statistics) or weights.format == linear.input.dtype)
 
 
-def _suits_dense_kernels(linear: Linear) -> bool:
+def _suits_dense_kernels(linear: Linear, traits: Traits) -> bool:
     """They have larger tiles, and store one while they multiply the next."""
-    has_own_weights = linear.batches in (1, linear.weights.matrix.layout.shape[0])
-    return not linear.weights.statistics and linear.tokens >= _MIN_DENSE_TOKENS and has_own_weights
+    if linear.weights.statistics or linear.batches not in (1, linear.weights.matrix.layout.shape[0]):
+        return False
+    if not traits.has_wgmma:
+        return linear.tokens >= _MIN_DENSE_TOKENS
+    if linear.tokens > _MOST_CONTESTED_TOKENS:
+        return True
+    return linear.tokens >= _FEWEST_CONTESTED_TOKENS and _is_dense_faster(work_of(linear), traits)
+
+
+@lru_cache(maxsize=4096)
+def _is_dense_faster(work: Work, traits: Traits) -> bool:
+    dense = wgmma_nanoseconds(work.batches, work.tokens, work.rows, work.reduction, traits)
+    return dense < nanoseconds(work, choose_tiling(work, traits), traits)
 
 
 def _as_dense(linear: Linear) -> Product:
@@ -137,14 +152,14 @@ def _repays_decoding_first(linear: Linear, traits: Traits) -> bool:
     """Without wgmma, the tiles that decode are small, and the dense kernel is about twice as fast."""
     if traits.has_wgmma or not linear.weights.statistics or linear.tokens < _MIN_TOKENS_FOR_DECODED_COPY:
         return False
-    return _suits_dense_kernels(linear._replace(weights=Weights.plain(linear.weights.matrix)))
+    return _suits_dense_kernels(linear._replace(weights=Weights.plain(linear.weights.matrix)), traits)
 
 
 def _tensor_core_step(linear: Linear, traits: Traits) -> Step:
     if traits.has_wgmma:
         return wgmma_step(linear, traits, "Hopper, and several tokens")
     is_large = linear.tokens >= _MIN_TOKENS_FOR_DECODED_COPY
-    if is_large and _suits_dense_kernels(linear) and linear.input.has_whole_chunks:
+    if is_large and _suits_dense_kernels(linear, traits) and linear.input.has_whole_chunks:
         return unsplit_mma_step(_as_dense(linear), traits)
     return mma_step(linear, traits, f"several tokens, and sm_{traits.arch} has no wgmma")
 

@@ -3,28 +3,31 @@
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import product
-from math import gcd, log2
+from math import gcd
 from typing import NamedTuple
 
 from ...devices.traits import Traits
-from ..arithmetic import cdiv, round_up
-from ..tiles.machine import CACHE_BYTES, CYCLES, PRODUCTS_PER_CYCLE, streaming_nanoseconds
+from ..arithmetic import cdiv, clamp, round_up
+from ..tiles import machine
 
 _TILE_TOKENS = (16, 32, 64, 96, 112, 128, 160, 192, 224, 256)
 _SPLITS = (1, 2, 4, 8)
 
-# Nanoseconds. A step is 64 rows by 16 of the reduction.
-_STEP_PER_TOKEN = 64 * 16 / PRODUCTS_PER_CYCLE / CYCLES
-_DECODED_STEP = {16: 26, 32: 38}  # by the width of decoding; shared memory is the limit
-_DECODED_STEP_PER_TOKEN = 0.17
-_CACHE_BOOST, _MEMORY_BOOST = 4 / 3, 1.5  # over their rates, since the estimate adds a part of the lesser limit
-_STEP_ALONE = 8  # more, where no other warpgroup fills the gaps
-_STORE_PER_TOKEN = 9  # once, and again for each warpgroup
-_EXCHANGE = 400  # for each doubling of a cluster, and each warpgroup
-_TRADE_PER_BLOCK, _TRADE_PER_TOKEN = 600, 6  # more, for sums that are traded in the ring
-_LATE_START = 500  # where an SM has no room for a block until the previous kernel's has left
-_CROWDING = 1.3  # blocks that start during another kernel pair up on the SMs that it frees first
-_BLENDED_CHUNK = 500  # to wait for its old values
+# Nanoseconds, fitted to an H100. A step is a warpgroup's 64 rows by 64 of the reduction.
+_STEP_PER_TOKEN = 1.06
+DECODING_STEPS = {"int8": 110, "nf4": 110, "packed": 66}  # and for each token, since shared memory is the limit:
+_DECODING_PER_TOKEN = 0.44
+WIDE_DECODING = 1.45  # times as long, in 32 bits
+_STEP_ALONE = 39  # more, where no other block fills the gaps
+_LOAD_LATENCY = 714  # which the ring's other stages share
+_TILE, _STORE_PER_TOKEN = 515, 12
+_START, _EARLY_START = 1070, 755  # the second for weights that are loaded while the previous kernel runs
+_LATE_START = 508  # more, where an SM has no room for a block until the previous kernel's has left
+_EXCHANGE_PER_TOKEN, _LARGE_CLUSTER = 14.8, 430
+_TRADE, _TRADE_PER_TOKEN = 1050, 2.05  # for sums that are traded in the ring
+_UNSHARED_STREAMING, _SPLIT_STREAMING = 0.038, 0.036  # blocks that read the same rows, or parts of them, wait in turn
+
+_PATCH_BYTES = 272  # for each token that a warpgroup stages
 
 
 class Work(NamedTuple):
@@ -35,9 +38,9 @@ class Work(NamedTuple):
     rows: int
     reduction: int
     bits: float  # of a weight
-    decoding: int = 0  # its width, as in ptx/lib/formats/runs.ptx
-    blends: bool = False
+    decoding: float = 0  # the nanoseconds of a step
     shares_weights: bool = False  # among the batches
+    is_constant: bool = False  # whether the weights may be loaded while the previous kernel runs
 
 
 class Tiling(NamedTuple):
@@ -109,27 +112,39 @@ def tilings(work: Work, traits: Traits) -> Iterator[Tiling]:
             yield tiling
 
 
+def _step(work: Work, tiling: Tiling, together: int, busy: float, traits: Traits) -> float:
+    """Of a block, on an SM that holds so many `together`."""
+    decoding = work.decoding + _DECODING_PER_TOKEN * tiling.tokens
+    multiplying = tiling.groups * machine.overlapped(_STEP_PER_TOKEN * tiling.tokens, decoding)
+    room = traits.shared_bytes_each(tiling.blocks_per_sm) - tiling.groups * tiling.chunk * _PATCH_BYTES - 1024
+    waiting = _LOAD_LATENCY / (tiling.boxes * clamp(int(room // tiling.stage_bytes(work)) - 1, 1, 11))
+    loaded = 8 * tiling.rows * work.bits + 128 * work.tokens / cdiv(work.tokens, tiling.tokens)
+    alone = work.decoding + _STEP_ALONE
+    return machine.overlapped(
+        multiplying, alone / together, waiting / together, machine.loading_nanoseconds(loaded, busy)
+    )
+
+
 def nanoseconds(work: Work, tiling: Tiling, traits: Traits) -> float:
-    turns = cdiv(tiling.tiles(work) * tiling.splits, traits.sm_count)
-    step = _STEP_PER_TOKEN * tiling.tokens
-    if work.decoding:
-        step = max(step, _DECODED_STEP[work.decoding] + _DECODED_STEP_PER_TOKEN * tiling.tokens)
-    if min(turns, tiling.blocks_per_sm) * tiling.groups == 1:
-        step += _STEP_ALONE
-    loading = tiling.stage_bytes(work) / (_CACHE_BOOST * CACHE_BYTES)
-    if work.bits == 16 and turns < tiling.blocks_per_sm:
-        loading *= _CROWDING
-    stage = max(step * 4 * tiling.boxes * tiling.groups, loading)
-    on_sm = turns * tiling.split_length(work) // (64 * tiling.boxes) * stage
-    matrices = 1 if work.shares_weights else work.batches
-    from_memory = streaming_nanoseconds(matrices * work.rows * work.reduction * work.bits / 8, traits) / _MEMORY_BOOST
-    ending: float = turns * _STORE_PER_TOKEN * tiling.own_tokens * (1 + tiling.groups)
-    ending += _EXCHANGE * log2(tiling.splits) * tiling.groups
-    ending += (_TRADE_PER_BLOCK * tiling.splits + _TRADE_PER_TOKEN * tiling.tokens) * tiling.trades_in_ring
-    ending += turns * _BLENDED_CHUNK * tiling.own_tokens // tiling.chunk * work.blends
-    start = _LATE_START * (tiling.blocks_per_sm == 1)
-    # The two limits overlap, but not perfectly.
-    return start + max(on_sm, from_memory) + 0.3 * min(on_sm, from_memory) + ending
+    blocks, splits = tiling.tiles(work) * tiling.splits, tiling.splits
+    turns, filled = cdiv(blocks, traits.sm_count), blocks / traits.sm_count
+    together = min(turns, tiling.blocks_per_sm)
+    each = tiling.split_length(work) / 64 * _step(work, tiling, together, filled / turns, traits) + _TILE
+    each += _STORE_PER_TOKEN * tiling.groups * tiling.own_tokens / together
+    weights = (1 if work.shares_weights else work.batches) * work.rows * work.reduction * work.bits / 8
+    streaming = machine.streaming_nanoseconds(
+        weights + 2 * work.batches * work.tokens * (work.rows + work.reduction), traits
+    )
+    streaming *= (
+        1 + _UNSHARED_STREAMING * (work.tokens > tiling.tokens) + _SPLIT_STREAMING * (splits > 1) * (tiling.groups - 1)
+    )
+    total = machine.overlapped(machine.in_waves(each, turns, filled / turns), streaming)
+    total += (_EARLY_START if work.is_constant else _START) + _LATE_START * (turns >= tiling.blocks_per_sm)
+    if tiling.trades_in_ring:
+        total += _TRADE + _TRADE_PER_TOKEN * splits * tiling.tokens
+    elif splits > 1:
+        total += _EXCHANGE_PER_TOKEN * tiling.tokens
+    return total + _LARGE_CLUSTER * filled * (splits > 2)
 
 
 @lru_cache(maxsize=4096)

@@ -11,14 +11,18 @@ from .arguments import product_arguments, product_constants
 from .formats import BITS
 from .overlap import last_length
 from .problem import Linear
-from .tiling import Tiling, Work, choose_tiling
+from .tiling import DECODING_STEPS, WIDE_DECODING, Tiling, Work, choose_tiling
+
+
+def work_of(linear: Linear) -> Work:
+    weights, sizes = linear.weights, (linear.batches, int(round_up(linear.tokens, 16)), linear.rows, linear.reduction)
+    decoding = DECODING_STEPS.get(weights.format, 0) * (1 if linear.may_round else WIDE_DECODING)
+    return Work(*sizes, BITS[weights.format], decoding, weights.matrix.layout.shape[0] == 1 or linear.batches == 1)
 
 
 def wgmma_step(linear: Linear, traits: Traits, why: str) -> Step:
-    weights, matrix = linear.weights, linear.weights.matrix
+    weights, matrix, work = linear.weights, linear.weights.matrix, work_of(linear)
     decoding = (16 if linear.may_round else 32) if weights.statistics else 0
-    sizes = linear.batches, int(round_up(linear.tokens, 16)), linear.rows, linear.reduction
-    work = Work(*sizes, BITS[weights.format], decoding, linear.epilogue.scale == "memory", matrix.layout.shape[0] == 1)
     tiling = choose_tiling(work, traits)
     variant = Variant.of(
         "quant/decoding_wgmma.ptx" if decoding else "quant/plain_wgmma.ptx",

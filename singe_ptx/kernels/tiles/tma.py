@@ -22,6 +22,19 @@ def tensor_map(matrix: Stored, box: tuple[int, int], swizzle: int = 128) -> Tens
     return TensorMap(matrix.pointer, TensorShape(itemsize, shape[::-1], strides, (*box, 1, 1)[: len(shape)], swizzle))
 
 
+def clipping_map(matrix: Stored, box: tuple[int, int], swizzle: int) -> TensorMap:
+    """For stores that keep only a box's first rows. Their coordinates are (column, dropped rows, end row, slab).
+
+    Two axes both step by a row. The first is as long as the box, so the rows that are pushed past its end are dropped.
+    """
+    base, tensor = tensor_map(matrix, box, swizzle)
+    (width, rows, slabs), (row_stride, slab_stride) = tensor.shape, tensor.strides
+    shape, strides = (width, box[1], rows + 1, slabs), (row_stride, row_stride, slab_stride)
+    return TensorMap(
+        base.advanced(-box[1] * row_stride), TensorShape(tensor.itemsize, shape, strides, (*box, 1, 1), swizzle)
+    )
+
+
 def interleaved_map(halves: Stored, box: tuple[int, int]) -> TensorMap:
     """Its boxes take their rows from the two slabs in turn, so that each gate's sum lies beside its other factor's."""
     base, tensor = tensor_map(halves, box)

@@ -50,7 +50,7 @@ def test_wgmma_in_a_cluster_that_overhangs_the_output(device, cut, monkeypatch, 
         ("matmul_f16_f32", 760, "tma"),
         ("matmul_alpha_beta_f16_f32", 760, "tma"),
         ("matmul_alpha_beta_f16_f32", 757, "elements"),
-        ("masked_bmm_bf16", 504, "runs"),
+        ("masked_bmm_bf16", 504, "tma"),
         ("masked_bmm_f16", 501, "elements"),
     ],
 )

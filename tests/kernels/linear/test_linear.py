@@ -66,8 +66,7 @@ def test_every_activation_and_type(device, number, act, tokens):
 @pytest.mark.tiers(90)
 @pytest.mark.parametrize("tile", tiling.WGMMA_TILES, ids="{0.rows}x{0.columns}-{0.cluster}{0.abreast}".format)
 @pytest.mark.parametrize("gated", [False, True])
-def test_each_tile_of_wgmma(device, cut, monkeypatch, tile, gated):
-    monkeypatch.setattr("singe_ptx.kernels.quant.plan._MIN_DENSE_TOKENS", 5)
+def test_each_tile_of_wgmma(device, cut, tile, gated):
     cut(tile)
     tokens = tile.rows - 3 if tile.blocks > 1 else tile.rows + 9
     plan = check(
@@ -101,8 +100,7 @@ def test_the_epilogue_runs_during_the_next_tile(device, cut, k, n, out, gated, s
 
 @pytest.mark.tiers(75, 80)
 @pytest.mark.parametrize("tile", tiling.MMA_TILES, ids=lambda tile: f"{tile.rows}x{tile.columns}")
-def test_each_tile_of_mma(device, cut, monkeypatch, tile):
-    monkeypatch.setattr("singe_ptx.kernels.quant.plan._MIN_DENSE_TOKENS", 5)
+def test_each_tile_of_mma(device, cut, tile):
     cut(tile)
     plan = check(device, tile.rows + 9, tile.columns + 44, 136, **EVERYTHING)
     assert "dense_mma" in plan or device.traits.has_wgmma

@@ -135,7 +135,7 @@ def test_many_tokens_go_through_the_dense_kernel(device, monkeypatch, format, re
 )
 def test_each_tiling_of_wgmma(device, monkeypatch, name, dtype, sizes, tiling):
     monkeypatch.setattr(wgmma, "choose_tiling", lambda *_: Tiling(*tiling))
-    monkeypatch.setattr(planner, "_MIN_DENSE_TOKENS", 1000)
+    monkeypatch.setattr(planner, "_suits_dense_kernels", lambda *_: False)
     plan = check(with_sms(device, 1), f"matmul_{name}", *sizes, (dtype,) * 3, bias_type=F32)
     assert f"TOKENS={tiling[0]} GROUPS={tiling[1]}" in plan and f"SPLITS={tiling[3]}" in plan
 
@@ -155,7 +155,7 @@ def test_every_tiling_that_is_offered(gpu, monkeypatch, name, dtype, tokens):
         return left.pop()
 
     monkeypatch.setattr(wgmma, "choose_tiling", take_next)
-    monkeypatch.setattr(planner, "_MIN_DENSE_TOKENS", 1000)
+    monkeypatch.setattr(planner, "_suits_dense_kernels", lambda *_: False)
     for rows in count(200):  # a new size is planned anew
         check(gpu, f"matmul_{name}", tokens, rows, 1984, (dtype,) * 3, bias_type=F32)
         if not left:
@@ -288,7 +288,7 @@ def test_blend_lora(device, tokens, rank, dtype):
 @pytest.mark.parametrize(("splits", "pad"), [(1, 2), (1, 3), (2, 2)])
 def test_blend_lora_on_wide_tiles(device, monkeypatch, splits, pad):
     monkeypatch.setattr(wgmma, "choose_tiling", lambda *_: Tiling(128, 2, 1, splits, 1))
-    monkeypatch.setattr(planner, "_MIN_DENSE_TOKENS", 1000)
+    monkeypatch.setattr(planner, "_suits_dense_kernels", lambda *_: False)
     check_blend(device, 150, 72, F16, pad)
 
 
