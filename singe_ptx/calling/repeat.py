@@ -121,8 +121,8 @@ class Repeats:
 
     def add(self, key: tuple, repeat: Repeat) -> None:
         if len(self._by_key) >= MAX_REPEATS:
-            (kind, *_), oldest = self._by_key.popitem(last=False)  # one at a time, so that no call pays for many
+            stale, oldest = self._by_key.popitem(last=False)  # one at a time, so that no call pays for many
             oldest.successor = None
-            if self._by_kind.get(kind) is oldest:
-                self._by_kind.pop(kind, None)
+            if stale and self._by_kind.get(stale[0]) is oldest:
+                self._by_kind.pop(stale[0], None)
         self._by_key[key] = self._by_kind[key[0]] = repeat

@@ -6,7 +6,7 @@ from singe_ptx.kernels.gemm import plan, tiling
 
 @pytest.fixture
 def cut(monkeypatch):
-    """Makes the planner take one dense tile and split, which it would otherwise choose only at sizes too large to emulate."""
+    """Makes the planner take one dense tile and split, which it would choose only at sizes too large to emulate."""
 
     def choose(tile, splits=1):
         def forced(extent, tiles, traits):

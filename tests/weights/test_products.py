@@ -6,7 +6,12 @@ import pytest
 import singe_ptx as sp
 from singe_ptx import ops
 from singe_ptx.calling import named
+from singe_ptx.devices.traits import Traits
+from singe_ptx.kernels import registry
+from singe_ptx.kernels.call import Call
+from singe_ptx.kernels.linear.samples import layer_sample
 from singe_ptx.kernels.packed import mma, plan, wgmma
+from singe_ptx.kernels.packed.samples import sample_packings
 from singe_ptx.kernels.quant.tiling import Tiling
 from tests.harness import assert_close, assert_planned, laid_out, poisoned, random, run
 from tests.kernels.quant.layers import with_sms
@@ -75,13 +80,29 @@ def test_each_shape_of_mma(device, force, tokens, stack, teams):
 @pytest.mark.tiers(90)
 @pytest.mark.parametrize(
     ("tokens", "groups", "splits"),
-    [(16, 1, 4), (32, 2, 2), (64, 1, 2), (96, 2, 1), (112, 2, 1), (128, 2, 2), (128, 3, 1), (160, 2, 1), (192, 2, 1)],
+    [(16, 1, 4), (32, 2, 2), (64, 1, 2), (64, 3, 1)]
+    + [(each.tokens, each.groups, each.splits) for each in wgmma._TILINGS if each.tokens > 64],
 )
 def test_each_tile_of_wgmma(device, force, tokens, groups, splits):
     force(tiling := Tiling(tokens, groups, 2, splits, 1))
     checkpoint, count = KINDS["symmetric"](tiling.rows + 10, 128 * max(splits, 3) - 24), tokens + 5 * (splits == 1)
     explained = check(with_sms(device, 3), checkpoint, count, BF16, whole=tokens % 64 == 0)
     assert f"{tokens}x{tiling.rows}" in explained
+
+
+@pytest.mark.parametrize("tokens", [300, 512, 2048, 8192])
+@pytest.mark.parametrize(("k", "n"), [(4096, 4096), (4096, 28672), (14336, 4096), (2560, 9728)])
+def test_many_tokens_get_tiles_that_the_l2_can_feed(tokens, k, n):
+    """Those of 64 x 64 take twice as long."""
+    kernel, sample = registry.find("linear"), layer_sample(tokens, k, n) | {"weight": sample_packings(n, k)[0].layout()}
+    (step,) = kernel.plan(Call(kernel, sample).describe(), Traits.of(90, 132)).steps
+    constants = dict(step.variant.constants)
+    assert constants["TOKENS"] * constants["GROUPS"] >= 192
+
+
+@pytest.mark.tiers(90)
+def test_one_token_takes_wgmma_where_its_tiles_fill_the_gpu(device):
+    assert "packed_wgmma" in check(with_sms(device, 2), KINDS["symmetric"](250, 256), 1, whole=True)
 
 
 @pytest.mark.tiers(90)

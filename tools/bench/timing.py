@@ -47,7 +47,7 @@ def _set_up() -> None:
         return on_a_quiet_gpu()(bench)(call, **options | {"warmup": 2, "rep": 10})
 
     testing.do_bench = time_for_triton
-    CachingAutotuner.benchmark_all_configs = on_a_quiet_gpu()(CachingAutotuner.benchmark_all_configs)  # type: ignore[method-assign]
+    CachingAutotuner.benchmark_all_configs = on_a_quiet_gpu()(CachingAutotuner.benchmark_all_configs)
 
 
 @contextmanager
@@ -127,7 +127,7 @@ def _sides(workload: Workload) -> tuple[Calls, dict[str, Calls], int]:
         first,
         *(workload.make() for _ in range(min(_CACHE_MULTIPLE * cache_bytes // first.nbytes, _MAX_CALLS - 1))),
     ]
-    ours = [partial(_run_ours, case) for case in cases]
+    ours: Calls = [partial(_run_ours, case) for case in cases]
     peers: dict[str, Calls] = {workload.peer: [case.peer for case in cases]}
     peers |= {name: [case.rivals[name] for case in cases] for name in rivals}
     for calls in ours, *peers.values():

@@ -1,5 +1,7 @@
 """What a server's changing token counts cost, on a mock driver that takes CPU tensors for its own."""
 
+import pytest
+
 from tests.devices.cuda.test_other_drivers import with_mock
 
 POSING = """
@@ -106,3 +108,44 @@ for count in range(513, 1000):  # past 512, since a count that equals another ax
 print(len(written))
 """
     assert with_mock(POSING + script) == "0"
+
+
+def test_a_new_count_skips_the_reading_and_sends_what_a_checked_call_does(torch):
+    script = """
+from singe_ptx.calling.bound import BoundCall, recording
+sent, checked, check, out = [], [], BoundCall.of, empty(3000, 512)
+packet.CudaPacket.send = lambda each: sent.append(
+    (each._name, each._config.gridDimX, each._buffer.tobytes()[each._start :][: len(each._buffer) - 128])
+)
+BoundCall.of = lambda *call: checked.append(call) or check(*call)
+def every_count():
+    for count in 70, 1, 2, 9, 33, 300, 512, 2999:
+        ops.linear(x[:count], up[:512], residual=x[:count], out=out[:count])
+        ops.rms_norm(x[:count, :256], gain[:256], 1e-5, out=out.view(-1, 256)[:count])
+tensors.read_tensor(x)
+every_count()
+quick, reads = sent.copy(), len(checked)
+recording.set([])
+every_count()
+print(reads, sent == quick * 2)
+"""
+    assert with_mock(POSING + script) == "2 True"
+
+
+@pytest.mark.parametrize(
+    ("call", "complaint"),
+    [
+        ("ops.linear(x[:9, :256], up, out=out[:9])", "ops.linear: weight: expected"),
+        ("ops.linear(x[:9], up, out=out[:10])", "ops.linear: out: expected"),
+        ("ops.linear(x[:9], up, out=out[:1].expand(9, -1))", "its own address"),
+        ("ops.linear(out[:9, :512], up, out=out[:9])", "overlaps"),
+        ("rows = x[:9]; x.untyped_storage().resize_(64); ops.linear(rows, up, out=out[:9])", "expected storage"),
+    ],
+)
+def test_new_sizes_are_refused_as_in_a_first_call(torch, call, complaint):
+    assert complaint in with_mock(f"{POSING}out = empty(20, 4096)\nops.linear(x[:8], up, out=out[:8])\n{call}\n")
+
+
+def test_a_count_of_zero_between_others(torch):
+    script = "print([tuple(ops.linear(x[1:][:count], up).shape) for count in (0, 5, 0, 6)], len(mock.launches))"
+    assert with_mock(POSING + script) == "[(0, 4096), (5, 4096), (0, 4096), (6, 4096)] 2"

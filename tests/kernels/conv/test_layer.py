@@ -207,6 +207,15 @@ def test_dilated_and_large_depthwise_filters(device, kernel, stride, dilation):
     assert files(plan) == ["ptx/conv/depthwise.ptx"]
 
 
+@pytest.mark.parametrize(
+    ("kernel", "dilation", "layout", "residual"),
+    [(9, 1, "planar", "in place"), (5, 2, "planar", None), ((1, 25), 1, "crop", "planar")],
+)
+def test_large_depthwise_filters_on_planar_images_go_through_copies(device, kernel, dilation, layout, residual):
+    plan = check_layer(device, "f16", (2, 8, 10, 26), 8, kernel, 1, 2, dilation, 8, input=layout, residual=residual)
+    assert "ptx/conv/depthwise.ptx" in files(plan)
+
+
 @pytest.mark.tiers(90)
 @pytest.mark.parametrize(
     ("shape", "kernel", "expected"),

@@ -103,6 +103,22 @@ def test_long_reductions_as_the_ring_and_the_scales_wrap(device, cut, kind, tile
     check(with_sms(device, 1), 70, tile.columns + 8, 1296, kind, F32, "gelu")
 
 
+@pytest.mark.tiers(90)
+@pytest.mark.parametrize(
+    ("kind", "tile", "tokens"),
+    [
+        ("block", planner.BLOCK_TILES[2], 129),
+        ("block", planner.BLOCK_TILES[1], 260),
+        ("row", planner.CHANNEL_TILES[2], 200),
+        ("row", planner.CHANNEL_TILES[-1], 65),
+    ],
+    ids=name_of,
+)
+def test_wgmma_backs_away_from_the_bottom_edge_and_adds_to_no_result_twice(device, cut, kind, tile, tokens):
+    cut(tile)
+    check(with_sms(device, tile.cluster), tokens, 128, 272, kind, adds=True)
+
+
 @pytest.mark.tiers(75, 89)
 @pytest.mark.parametrize("tile", planner.MMA_TILES, ids=name_of)
 def test_each_tile_of_mma(device, cut, tile):

@@ -6,6 +6,7 @@ from singe_ptx.devices.traits import Traits
 from singe_ptx.kernels.gemm import plan as planner
 from singe_ptx.kernels.gemm import tiling
 from tests.kernels.gemm.products import check
+from tests.kernels.quant.layers import with_sms
 
 LAYOUTS = [(0, 0), (0, 1), (1, 0), (1, 1)]
 
@@ -18,6 +19,11 @@ def with_layouts(tiles):
         for layout in (LAYOUTS if not i else [(0, 1), (1, 0)] if tile.cluster > 1 else [LAYOUTS[i // 2 % 4]])
         for layout in [(int(layout[0] and tile.rows >= 64), int(layout[1] or tile.columns % 64 > 0))]
     ]
+
+
+def wgmma_tile(rows, columns, cluster=1, abreast=1):
+    wanted = rows, columns, cluster, abreast
+    return next(each for each in tiling.WGMMA_TILES if (each.rows, each.columns, each.cluster, each.abreast) == wanted)
 
 
 def sides(tile):
@@ -57,6 +63,25 @@ def test_wgmma_in_a_cluster_that_overhangs_the_output(device, cut, monkeypatch, 
 def test_wgmma_stores_held_results_during_the_next_tile(device, cut, name, n, store, k):
     cut(tiling.WGMMA_TILES[1])
     assert f"STORE={store}" in check(device, name, 200, n, k, (0, 1))
+
+
+@pytest.mark.tiers(90)
+@pytest.mark.parametrize("splits", [1, 2])
+def test_tma_stops_at_any_mask(device, cut, splits):
+    cut(tiling.WGMMA_TILES[0], splits)
+    plan = check(device, "masked_bmm_f16", 41, 72, 128, (0, 1), pad=8, valid=[1, 0, 15, 16, 17, 40, 41, 99])
+    assert "STORE=tma CLIPS=1" in plan
+
+
+@pytest.mark.tiers(90)
+@pytest.mark.parametrize(
+    ("name", "n", "store"),
+    [("bmm_f16_f32", 88, "fragments"), ("masked_bmm_f16", 88, "tma"), ("bmm_f16_f32", 87, "elements")],
+)
+@pytest.mark.parametrize("rows", [32, 64])
+def test_a_small_tile_of_bare_sums_leaves_from_its_registers(device, cut, name, n, store, rows):
+    cut(wgmma_tile(rows, 64))
+    assert f"STORE={store}" in check(device, name, 45, n, 72, (0, 1), batches=5)
 
 
 @pytest.mark.tiers(75, 80)
@@ -103,13 +128,33 @@ def test_a_split_reduction(device, cut, name, n, splits):
 @pytest.mark.parametrize(
     ("shape", "m"),
     [((128, 256, 1), m) for m in (129, 200)]
-    + [((128, 256, 2), 300), ((128, 64, 1), 137), ((64, 64, 1), 70), ((64, 64, 2), 70), ((32, 64, 1), 45)],
+    + [
+        ((128, 256, 2), 300),
+        ((128, 64, 1), 137),
+        ((192, 64, 1), 195),
+        ((192, 128, 2), 400),
+        ((64, 64, 1), 70),
+        ((64, 64, 2), 70),
+        ((32, 64, 1), 45),
+    ],
 )
 def test_wgmma_backs_away_from_the_bottom_edge(device, cut, monkeypatch, shape, m):
-    tile = next(each for each in tiling.WGMMA_TILES if (each.rows, each.columns, each.cluster) == shape)
+    tile = wgmma_tile(*shape)
     monkeypatch.setattr(tiling, "WGMMA_TILES", [tile])
     cut(tile)
     check(device, "matmul_f16_f32", m, 72, 72, (0, 1))
+
+
+@pytest.mark.tiers(90)
+@pytest.mark.parametrize(
+    ("shape", "n", "transposed"),
+    [((128, 256), n, 1) for n in (264, 288, 387, 480)]
+    + [((128, 256, 2), 300, 0), ((192, 192), 200, 0), ((64, 96, 1, 2), 200, 1), ((64, 96, 1, 2), 328, 1)],
+)
+def test_wgmma_backs_away_from_the_right_edge_and_adds_to_no_result_twice(device, cut, shape, n, transposed):
+    cut(tile := wgmma_tile(*shape))
+    plan = check(with_sms(device, 2), "matmul_alpha_beta_f16_f32", tile.rows + 5, n, 136, (0, transposed))
+    assert f"{tile.rows}x{tile.columns}" in plan
 
 
 @pytest.mark.tiers(80, 90)
