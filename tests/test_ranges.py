@@ -112,7 +112,8 @@ def test_the_layers_of_a_model(name, arch):
         for count in counts:
             picked, alone = planner.both_ways(LAYERS[name](count))
             assert picked == alone and not isinstance(picked, str), (count, picked)
-    assert planner.runs <= 20 or arch < 90
+    # Strides that are the count itself have eight alignments, in each of four ranges of tiles.
+    assert planner.runs <= (34 if "transposed input" in name else 20) or arch < 90
 
 
 @pytest.mark.parametrize("name", CALLS)

@@ -23,7 +23,7 @@ def product_output(plan: Plan, conv: Convolution, splits: int, pixels: range) ->
 def add_finish(plan: Plan, conv: Convolution, parts: Output, pixels: range, traits: Traits) -> None:
     stored = parts.epilogue.out
     (splits, count, pitch), output = stored.layout.shape, Output.of(conv)
-    across = pitch // 4 if conv.channels_last else 2
+    across = pitch // 4 if conv.channels_last else 2 if splits < 4 else 8  # what counts is the stores, or the loads
     variant = Variant.of("conv/finish.ptx", traits, **output.constants())
     arguments = {
         **array_arguments("parts", stored),

@@ -75,7 +75,8 @@ def wgmma_step(
 ) -> Step:
     tile, epilogue, store = tiling.tile, product.epilogue, wgmma_store(product)
     is_bare = epilogue == Epilogue(product.out) and product.out.dtype == "f32"
-    if is_bare and store == "tma" and tile.rows * tile.columns <= _MOST_UNSTAGED_RESULTS:
+    is_small = tile.rows * tile.columns <= _MOST_UNSTAGED_RESULTS and tiling.pieces(product) <= tile.clusters(traits)
+    if is_bare and is_small and store == "tma":
         store = "fragments"
     lhs, rhs = planes[:2] if planes else (product.lhs, product.rhs)
     down, across, pieces = tile.cluster, tile.abreast, tiling.pieces(product)

@@ -59,6 +59,7 @@ class Tile(NamedTuple):
     blocks: int = 1  # that an SM holds: with 2, the next launch sets up while this one runs
     abreast: int = 1  # or 2 such columns of blocks, which share the loads of lhs
     overhead: float = 370  # nanoseconds for each tile, whatever its reduction
+    lonely: float = 0  # how much longer a block takes that has its SM to itself
     start: float = 0  # nanoseconds for the whole launch
     overhang: float = 0.14  # the cost of filling columns past the edge with zeros, where the tile cannot back away
 
@@ -86,56 +87,57 @@ class Tiling(NamedTuple):
 def _wgmma_tiles(rows: int, columns: int, nanoseconds: float, *clusters: tuple[int, int]) -> list[Tile]:
     """The tile alone, and in clusters of so many blocks down and across."""
     alone = Tile(rows, columns, nanoseconds, overhead=_WGMMA_OVERHEAD, overhang=0)
-    clustered = alone._replace(start=_CLUSTER_START)
+    clustered = alone._replace(nanoseconds=nanoseconds * _CLUSTER_GAIN, start=_CLUSTER_START)
     return [alone, *(clustered._replace(cluster=down, abreast=across) for down, across in clusters)]
 
 
-_WGMMA_OVERHEAD, _CLUSTER_START = 1070, 550
+_WGMMA_OVERHEAD, _CLUSTER_START = 880, 385
+_CLUSTER_GAIN = 0.988  # shared loads take less power, which raises the clock
 WGMMA_TILES = (
-    *_wgmma_tiles(128, 256, 615, (2, 1)),
-    *_wgmma_tiles(128, 224, 532, (2, 1)),
-    *_wgmma_tiles(128, 192, 454, (2, 1)),
-    *_wgmma_tiles(128, 160, 384, (2, 1)),
-    *_wgmma_tiles(128, 128, 323, (2, 1)),
-    *_wgmma_tiles(128, 96, 249, (2, 1), (1, 2)),
-    *_wgmma_tiles(128, 64, 215, (2, 1)),
-    *_wgmma_tiles(192, 192, 707, (2, 1)),
-    *_wgmma_tiles(192, 160, 586, (2, 1)),
-    *_wgmma_tiles(192, 128, 481, (2, 1)),
-    *_wgmma_tiles(192, 64, 245),
-    *_wgmma_tiles(64, 160, 194),
-    *_wgmma_tiles(64, 128, 134, (2, 1)),
-    *_wgmma_tiles(64, 96, 118, (2, 1), (1, 2)),
-    *_wgmma_tiles(64, 64, 79, (2, 1)),
-    _wgmma_tiles(32, 128, 180)[0]._replace(blocks=2),
-    *_wgmma_tiles(32, 64, 68),
+    *_wgmma_tiles(128, 256, 642, (2, 1)),
+    *_wgmma_tiles(128, 224, 563, (2, 1)),
+    *_wgmma_tiles(128, 192, 480, (2, 1)),
+    *_wgmma_tiles(128, 160, 396, (2, 1)),
+    *_wgmma_tiles(128, 128, 327, (2, 1)),
+    *_wgmma_tiles(128, 96, 248, (2, 1), (1, 2)),
+    *_wgmma_tiles(128, 64, 198, (2, 1)),
+    *_wgmma_tiles(192, 192, 737, (2, 1)),
+    *_wgmma_tiles(192, 160, 603),
+    *_wgmma_tiles(192, 128, 484),
+    *_wgmma_tiles(192, 96, 373, (2, 1)),
+    *_wgmma_tiles(64, 160, 152),
+    *_wgmma_tiles(64, 128, 118, (2, 1)),
+    *_wgmma_tiles(64, 96, 106, (2, 1), (1, 2)),
+    *_wgmma_tiles(64, 64, 70, (2, 1)),
+    _wgmma_tiles(32, 128, 237)[0]._replace(blocks=2),
+    *_wgmma_tiles(32, 64, 85),
 )
 PLANE_TILES = (Tile(128, 128, 1950),)
 MMA_TILES = (
     Tile(128, 256, 1140, (64, 64)),
-    Tile(128, 128, 610, (64, 64)),
-    Tile(64, 64, 240, (32, 32)),
-    Tile(16, 128, 200, (16, 32)),
+    Tile(128, 128, 610, (64, 64), lonely=0.22),
+    Tile(64, 64, 215, (32, 32), lonely=0.4),
+    Tile(16, 128, 200, (16, 32), lonely=0.4),
 )
 MMA_F64_TILES = (
-    Tile(128, 128, 4600, (32, 64)),
-    Tile(64, 64, 1400, (32, 32)),
-    Tile(32, 64, 850, (32, 16)),
+    Tile(128, 128, 4800, (32, 64)),
+    Tile(64, 64, 1300, (32, 32), lonely=0.57),
+    Tile(32, 64, 720, (32, 16), lonely=0.66),
 )
 FMA_TILES = (
     Tile(64, 128, 3300, (8, 8)),
     Tile(128, 64, 3400, (8, 8)),
-    Tile(32, 128, 1850, (4, 8)),
-    Tile(16, 128, 1400, (4, 4)),
+    Tile(32, 128, 1850, (4, 8), lonely=0.07),
+    Tile(16, 128, 1400, (4, 4), lonely=0.07),
 )
 FMA_F64_TILES = (Tile(64, 64, 4000, (4, 4)),)
 
-_STORED_BYTES = 37  # in a nanosecond, by an SM that multiplies meanwhile
-_LAST_STORED_BYTES, _LAST_COLUMN = 73, 1.75  # the same for its last tile, and the nanoseconds that each column adds
-_SUM_RATE = 15.5  # bytes of partial sums in a nanosecond, for each SM
-_SUM_NANOSECONDS, _SPLIT_MARGIN = 650, 1.01
-_UNSHARED_STREAMING = 0.12  # blocks that read the same rhs, each for itself, wait for memory in turn
-_IDLE_STREAMING = 0.07  # few SMs keep too few loads in flight
+_STORED_BYTES = 50  # in a nanosecond, by an SM that multiplies meanwhile
+_LAST_STORED_BYTES, _LAST_COLUMN = 62.5, 2.13  # the same for its last tile, and the nanoseconds that each column adds
+_SUM_RATE = 26.8  # bytes of partial sums in a nanosecond, for each SM
+_SUM_NANOSECONDS, _SPLIT_MARGIN = 480, 1.03
+_UNSHARED_STREAMING = 0.049  # blocks that read the same rhs, each for itself, wait for memory in turn
+_IDLE_STREAMING = 0.075  # few SMs keep too few loads in flight
 
 CACHED_CHOICES = 4096
 _MAX_PARTIAL_BYTES = 32 * 2**20
@@ -165,7 +167,8 @@ def nanoseconds(extent: Extent, tiling: Tiling, traits: Traits) -> float:
     waves, filled = cdiv(pieces, tile.clusters(traits)), pieces / tile.clusters(traits)
     stored = rows * columns * (max(extent.out_itemsize, 4) if tiling.splits > 1 else extent.out_itemsize)
     loading = machine.loading_nanoseconds(64 * (rows + columns) * extent.itemsize, filled / waves)
-    each = machine.overlapped(stages * tile.nanoseconds, stages * loading, stored / _STORED_BYTES) + tile.overhead
+    multiplying = tile.nanoseconds * (1 + tile.lonely * (waves % 2) / waves)
+    each = machine.overlapped(stages * multiplying, stages * loading, stored / _STORED_BYTES) + tile.overhead
     each *= 1 + tile.overhang * (-extent.columns % (tile.columns * tile.abreast)) / tile.columns
     waiting = _UNSHARED_STREAMING * (extent.rows > tile.rows * tile.cluster) + _IDLE_STREAMING * max(0, 1 - filled) ** 2
     streaming = machine.streaming_nanoseconds(extent.nbytes, traits) * (1 + waiting)

@@ -36,7 +36,7 @@ def wgmma_step(product: Product, traits: Traits, why: str) -> Step:
     bits = packing.strip_bytes / PANEL
     rounded = int(round_up(tokens, 16 if tokens <= 256 else 64))
     decoding = DECODING_STEPS["nf4" if packing.levels else "packed"]
-    work = Work(int(product.busy_experts), rounded, packing.rows, packing.reduction, bits, decoding, is_constant=True)
+    work = Work(int(product.busy_experts), rounded, packing.rows, packing.reduction, bits, decoding)
     tiling = choose_tiling(work, bool(routes), traits)
     constants = product.constants() | tiling.constants() | {"CHUNKS": _CHUNKS, "BLOCKS_PER_SM": tiling.blocks_per_sm}
     token_tiles = product.token_tiles(tiling.tokens)

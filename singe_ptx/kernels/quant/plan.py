@@ -13,13 +13,14 @@ from .expand import expand_step, expanded_row_bytes, pieces
 from .fma import fma_step
 from .mma import mma_step
 from .problem import Linear, Weights
-from .tiling import Work, choose_tiling, nanoseconds
+from .tiling import MOST_CONTESTED_TOKENS, Work, choose_tiling, nanoseconds
 from .wgmma import wgmma_step, work_of
 
 _MAX_FMA_TOKENS = 4  # one pass over the weights serves so many
 _MAX_FMA_TOKENS_BEFORE_SPLITTING = 24  # where the tensor cores would need a copy of the weights in three parts
 _MIN_DENSE_TOKENS = 65  # before Hopper
-_FEWEST_CONTESTED_TOKENS, _MOST_CONTESTED_TOKENS = 17, 512  # on Hopper, where between them the estimates decide
+_FEWEST_CONTESTED_TOKENS = 17  # on Hopper, where from here on the estimates decide
+_EPILOGUE_SHARE = 0.04  # that the dense kernel may hide, where a tile has many tokens
 _MIN_TOKENS_FOR_DECODED_COPY = 512
 # Tensor cores truncate as they add, by up to 3e-9 of the result for each term. These many stay within 2e-5 and 1e-4.
 _MAX_STRICT_REDUCTION = 4096
@@ -132,7 +133,7 @@ def _suits_dense_kernels(linear: Linear, traits: Traits) -> bool:
         return False
     if not traits.has_wgmma:
         return linear.tokens >= _MIN_DENSE_TOKENS
-    if linear.tokens > _MOST_CONTESTED_TOKENS:
+    if linear.tokens > MOST_CONTESTED_TOKENS:
         return True
     return linear.tokens >= _FEWEST_CONTESTED_TOKENS and _is_dense_faster(work_of(linear), traits)
 
@@ -140,7 +141,7 @@ def _suits_dense_kernels(linear: Linear, traits: Traits) -> bool:
 @lru_cache(maxsize=4096)
 def _is_dense_faster(work: Work, traits: Traits) -> bool:
     dense = wgmma_nanoseconds(work.batches, work.tokens, work.rows, work.reduction, traits)
-    return dense < nanoseconds(work, choose_tiling(work, traits), traits)
+    return dense < nanoseconds(work, choose_tiling(work, traits), traits) * (1 + _EPILOGUE_SHARE * (work.tokens > 64))
 
 
 def _as_dense(linear: Linear) -> Product:

@@ -12,20 +12,23 @@ from ..tiles import machine
 
 _TILE_TOKENS = (16, 32, 64, 96, 112, 128, 160, 192, 224, 256)
 _SPLITS = (1, 2, 4, 8)
+# Up to so many tokens, 16-bit weights may take this kernel or the dense one. More tiles would gain under 1%.
+MOST_CONTESTED_TOKENS, _PLAIN_TILES = 512, {(16, 1), (32, 1), (64, 1), (64, 2), (96, 2), (128, 2), (160, 2)}
 
 # Nanoseconds, fitted to an H100. A step is a warpgroup's 64 rows by 64 of the reduction.
-_STEP_PER_TOKEN = 1.06
-DECODING_STEPS = {"int8": 110, "nf4": 110, "packed": 66}  # and for each token, since shared memory is the limit:
-_DECODING_PER_TOKEN = 0.44
+_STEP_PER_TOKEN = 1.22
+DECODING_STEPS = {"int8": 120, "nf4": 111, "packed": 71}  # and for each token, since shared memory is the limit:
+_DECODING_PER_TOKEN = 0.45
 WIDE_DECODING = 1.45  # times as long, in 32 bits
-_STEP_ALONE = 39  # more, where no other block fills the gaps
-_LOAD_LATENCY = 714  # which the ring's other stages share
-_TILE, _STORE_PER_TOKEN = 515, 12
-_START, _EARLY_START = 1070, 755  # the second for weights that are loaded while the previous kernel runs
-_LATE_START = 508  # more, where an SM has no room for a block until the previous kernel's has left
-_EXCHANGE_PER_TOKEN, _LARGE_CLUSTER = 14.8, 430
-_TRADE, _TRADE_PER_TOKEN = 1050, 2.05  # for sums that are traded in the ring
-_UNSHARED_STREAMING, _SPLIT_STREAMING = 0.038, 0.036  # blocks that read the same rows, or parts of them, wait in turn
+_STEP_ALONE = 40  # more, where no other block fills the gaps
+_LOAD_LATENCY = 852  # which the ring's other stages share
+_TILE, _STORE_PER_TOKEN = 374, 7.5
+_START = 860
+_LATE_START = 505  # more, where an SM has no room for a block until the previous kernel's has left
+_EXCHANGE_PER_TOKEN = 18.4
+_TRADE, _TRADE_PER_TOKEN = 570, 5.63  # for sums that are traded in the ring
+_UNSHARED_STREAMING, _SPLIT_STREAMING = 0.104, 0.29  # blocks that read the same rows, or parts of them, wait in turn
+_CROWDED_STREAMING = 0.2  # large clusters that nearly fill the GPU pair up on some SMs
 
 _PATCH_BYTES = 272  # for each token that a warpgroup stages
 
@@ -40,7 +43,6 @@ class Work(NamedTuple):
     bits: float  # of a weight
     decoding: float = 0  # the nanoseconds of a step
     shares_weights: bool = False  # among the batches
-    is_constant: bool = False  # whether the weights may be loaded while the previous kernel runs
 
 
 class Tiling(NamedTuple):
@@ -90,6 +92,9 @@ class Tiling(NamedTuple):
 
 
 def _is_offered(work: Work, tokens: int, groups: int, splits: int) -> bool:
+    is_contested = not work.decoding and work.batches == 1 and work.tokens <= MOST_CONTESTED_TOKENS
+    if is_contested and (tokens, groups) not in _PLAIN_TILES:
+        return False
     # A third warpgroup helps where decoding is the limit, and has registers for 128 tokens.
     if groups == 3 and not (work.decoding and 64 <= tokens <= 128):
         return False
@@ -132,19 +137,17 @@ def nanoseconds(work: Work, tiling: Tiling, traits: Traits) -> float:
     each = tiling.split_length(work) / 64 * _step(work, tiling, together, filled / turns, traits) + _TILE
     each += _STORE_PER_TOKEN * tiling.groups * tiling.own_tokens / together
     weights = (1 if work.shares_weights else work.batches) * work.rows * work.reduction * work.bits / 8
-    streaming = machine.streaming_nanoseconds(
-        weights + 2 * work.batches * work.tokens * (work.rows + work.reduction), traits
-    )
-    streaming *= (
-        1 + _UNSHARED_STREAMING * (work.tokens > tiling.tokens) + _SPLIT_STREAMING * (splits > 1) * (tiling.groups - 1)
-    )
+    moved = weights + 2 * work.batches * work.tokens * (work.rows + work.reduction)
+    waiting = _UNSHARED_STREAMING * (work.tokens > tiling.tokens) + _CROWDED_STREAMING * (splits > 2 and filled > 7 / 8)
+    waiting += _SPLIT_STREAMING * (splits > 1) * (tiling.groups - 1)
+    streaming = machine.streaming_nanoseconds(moved, traits) * (1 + waiting)
     total = machine.overlapped(machine.in_waves(each, turns, filled / turns), streaming)
-    total += (_EARLY_START if work.is_constant else _START) + _LATE_START * (turns >= tiling.blocks_per_sm)
+    total += _START + _LATE_START * (turns >= tiling.blocks_per_sm)
     if tiling.trades_in_ring:
         total += _TRADE + _TRADE_PER_TOKEN * splits * tiling.tokens
     elif splits > 1:
         total += _EXCHANGE_PER_TOKEN * tiling.tokens
-    return total + _LARGE_CLUSTER * filled * (splits > 2)
+    return total
 
 
 @lru_cache(maxsize=4096)

@@ -76,12 +76,17 @@ def test_tma_stops_at_any_mask(device, cut, splits):
 @pytest.mark.tiers(90)
 @pytest.mark.parametrize(
     ("name", "n", "store"),
-    [("bmm_f16_f32", 88, "fragments"), ("masked_bmm_f16", 88, "tma"), ("bmm_f16_f32", 87, "elements")],
+    [
+        ("bmm_f16_f32", 56, "fragments"),
+        ("bmm_f16_f32", 200, "tma"),
+        ("masked_bmm_f16", 88, "tma"),
+        ("bmm_f16_f32", 87, "elements"),
+    ],
 )
 @pytest.mark.parametrize("rows", [32, 64])
 def test_a_small_tile_of_bare_sums_leaves_from_its_registers(device, cut, name, n, store, rows):
     cut(wgmma_tile(rows, 64))
-    assert f"STORE={store}" in check(device, name, 45, n, 72, (0, 1), batches=5)
+    assert f"STORE={store}" in check(device, name, 45, n, 72, (0, 1))
 
 
 @pytest.mark.tiers(75, 80)
