@@ -160,6 +160,7 @@ def test_a_large_layer_for_one_token(device, monkeypatch, tokens):
 @pytest.mark.tiers(80, 90)
 def test_the_last_gated_columns_in_a_launch_of_their_own(device, monkeypatch):
     monkeypatch.setattr("singe_ptx.kernels.gemm.plan._SECOND_LAUNCH_MARGIN", 0)
+    monkeypatch.setattr("singe_ptx.kernels.quant.plan._suits_dense_kernels", lambda *_: True)
     assert check(device, 66, 256 * device.traits.sm_count + 16, 24, **EVERYTHING).count("ptx/gemm/dense_") == 2
 
 
