@@ -119,6 +119,8 @@ def _suits(tile: Tile, extent: Extent, traits: Traits) -> bool:
         return False
     if extent.rows <= tile.rows * (tile.cluster - 1) or extent.columns <= tile.columns * (tile.abreast - 1):
         return False  # a block of the cluster would have nothing to do
+    if tile.rows > 128 and extent.columns * extent.out_itemsize % 16:
+        return False  # three warpgroups have too few registers to hold results that TMA cannot store
     if tile.blocks > 1:  # such blocks may crowd onto one SM, which is harmless only while memory bounds them
         return extent.rows <= tile.rows and extent.columns > tile.columns // 2
     return tile.rows <= 32 or extent.rows > 32 or not extent.lhs_k_major

@@ -60,7 +60,7 @@ class Tile(NamedTuple):
     abreast: int = 1  # or 2 such columns of blocks, which share the loads of lhs
     overhead: float = 370  # nanoseconds for each tile, whatever its reduction
     lonely: float = 0  # how much longer a block takes that has its SM to itself
-    start: float = 0  # nanoseconds for the whole launch
+    start: float = 0  # nanoseconds for the whole launch, or those that it saves
     overhang: float = 0.14  # the cost of filling columns past the edge with zeros, where the tile cannot back away
 
     def clusters(self, traits: Traits) -> int:
@@ -109,7 +109,7 @@ WGMMA_TILES = (
     *_wgmma_tiles(64, 128, 118, (2, 1)),
     *_wgmma_tiles(64, 96, 106, (2, 1), (1, 2)),
     *_wgmma_tiles(64, 64, 70, (2, 1)),
-    _wgmma_tiles(32, 128, 237)[0]._replace(blocks=2),
+    _wgmma_tiles(32, 128, 170)[0]._replace(blocks=2, start=-400),
     *_wgmma_tiles(32, 64, 85),
 )
 PLANE_TILES = (Tile(128, 128, 1950),)
@@ -169,7 +169,7 @@ def nanoseconds(extent: Extent, tiling: Tiling, traits: Traits) -> float:
     loading = machine.loading_nanoseconds(64 * (rows + columns) * extent.itemsize, filled / waves)
     multiplying = tile.nanoseconds * (1 + tile.lonely * (waves % 2) / waves)
     each = machine.overlapped(stages * multiplying, stages * loading, stored / _STORED_BYTES) + tile.overhead
-    each *= 1 + tile.overhang * (-extent.columns % (tile.columns * tile.abreast)) / tile.columns
+    each *= 1 + tile.overhang * (-extent.columns % (tile.columns * tile.abreast)) / tile.columns / waves
     waiting = _UNSHARED_STREAMING * (extent.rows > tile.rows * tile.cluster) + _IDLE_STREAMING * max(0, 1 - filled) ** 2
     streaming = machine.streaming_nanoseconds(extent.nbytes, traits) * (1 + waiting)
     total = machine.overlapped(machine.in_waves(each, waves, filled / waves), streaming)

@@ -26,6 +26,8 @@ def choose_tiling(work: Work, is_routed: bool, traits: Traits) -> Tiling:
     offered = (each for each in _TILINGS if each.tokens < 2 * work.tokens and each.suits(work, traits))
     if is_routed:  # whose tiles are numbered by shifts
         offered = (each for each in offered if each.splits == 1 and each.tokens.bit_count() == 1)
+    elif work.bits >= 8:  # half an SM is too little for a ring of 128 such rows
+        offered = (each for each in offered if (each.groups, each.splits, each.blocks_per_sm) != (2, 1, 2))
     return min(offered, key=lambda tiling: nanoseconds(work, tiling, traits))
 
 
