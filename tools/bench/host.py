@@ -1,5 +1,6 @@
 """What a call costs on the host, beside other ways to launch a kernel."""
 
+import gc
 import os
 import random
 import statistics
@@ -72,6 +73,7 @@ def _new_counts() -> dict[str, float]:
     """Each count of tokens is one that neither side has seen."""
     x, weight = (randn(rows, 4096, dtype=torch.bfloat16) for rows in (8192, 6144))
     sp.warm_up(lambda count: ops.linear(x[:count], weight), range(1, len(x) + 1))
+    gc.freeze()  # as the manual tells a server to
     sides: dict[str, Any] = {"ops.linear": ops.linear, "F.linear": functional.linear}
     seen: dict[str, list[float]] = {name: [] for name in sides}
     for count in len(x), *random.Random(0).sample(range(4, len(x)), 400):  # the first makes torch's allocator grow

@@ -5,6 +5,7 @@ import pytest
 from singe_ptx.devices.traits import Traits
 from singe_ptx.kernels.gemm import plan as planner
 from singe_ptx.kernels.gemm import tiling
+from tests.harness import assert_planned
 from tests.kernels.gemm.products import check
 from tests.kernels.quant.layers import with_sms
 
@@ -86,7 +87,7 @@ def test_tma_stops_at_any_mask(device, cut, splits):
 @pytest.mark.parametrize("rows", [32, 64])
 def test_a_small_tile_of_bare_sums_leaves_from_its_registers(device, cut, name, n, store, rows):
     cut(wgmma_tile(rows, 64))
-    assert f"STORE={store}" in check(device, name, 45, n, 72, (0, 1))
+    assert_planned(device, check(device, name, 45, n, 72, (0, 1)), f"STORE={store}")
 
 
 @pytest.mark.tiers(75, 80)

@@ -58,7 +58,9 @@ def test_any_number_of_tokens(device, tokens, epilogue):
 @pytest.mark.parametrize(("number", "act"), list(enumerate(ACTIVATIONS)))
 @pytest.mark.parametrize("tokens", [2, 9, 70])
 @pytest.mark.tiers(80, 90)
-def test_every_activation_and_type(device, number, act, tokens):
+def test_every_activation_and_type(device, monkeypatch, number, act, tokens):
+    if tokens == 70:
+        monkeypatch.setattr("singe_ptx.kernels.quant.plan._suits_dense_kernels", lambda *_: True)
     out, bias, residual = ((F16, BF16, F32)[(number + shift) % 3] for shift in (0, number // 3, 1 + number // 3))
     check(device, tokens, 48, 64, (F16, BF16)[number % 2], out, act, number % 4 == 3, bias, residual)
 
