@@ -5,7 +5,13 @@ from singe_ptx.kernels.gemm import plan, tiling
 
 
 @pytest.fixture
-def cut(monkeypatch):
+def take_dense_kernels(monkeypatch):
+    """Call it to send a layer to the dense kernels, whatever the estimates say."""
+    return lambda: monkeypatch.setattr("singe_ptx.kernels.quant.plan._suits_dense_kernels", lambda *_: True)
+
+
+@pytest.fixture
+def cut(monkeypatch, take_dense_kernels):
     """Makes the planner take one dense tile and split, which it would choose only at sizes too large to emulate."""
 
     def choose(tile, splits=1):
@@ -13,7 +19,7 @@ def cut(monkeypatch):
             return tiling.tiling_of(extent, tile if tile in tiles else tiles[0], splits)
 
         monkeypatch.setattr(plan, "choose_tiling", forced)
-        monkeypatch.setattr("singe_ptx.kernels.quant.plan._suits_dense_kernels", lambda *_: True)
+        take_dense_kernels()
         forget()
 
     def forget():

@@ -25,9 +25,12 @@ def scaled(weight: Packed) -> Scaled:
 
 
 def takes_wgmma(product: Product, traits: Traits) -> bool:
-    if not traits.has_wgmma or product.routes:
-        return traits.has_wgmma and product.tokens_each > _MAX_MMA_TOKENS_OF_EXPERTS
-    packing, tiles = product.weight.packing, cdiv(product.weight.packing.rows, 128)
+    if not traits.has_wgmma:
+        return False
+    if product.routes:
+        return product.tokens_each > _MAX_MMA_TOKENS_OF_EXPERTS
+    packing = product.weight.packing
+    tiles = cdiv(packing.rows, 128)
     fills_waves = not packing.is_fp8 and tiles >= _LEAST_FILL * round_up(tiles, traits.sm_count)
     return fills_waves or product.tokens > _MAX_MMA_TOKENS
 

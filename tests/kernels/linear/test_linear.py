@@ -58,9 +58,9 @@ def test_any_number_of_tokens(device, tokens, epilogue):
 @pytest.mark.parametrize(("number", "act"), list(enumerate(ACTIVATIONS)))
 @pytest.mark.parametrize("tokens", [2, 9, 70])
 @pytest.mark.tiers(80, 90)
-def test_every_activation_and_type(device, monkeypatch, number, act, tokens):
+def test_every_activation_and_type(device, take_dense_kernels, number, act, tokens):
     if tokens == 70:
-        monkeypatch.setattr("singe_ptx.kernels.quant.plan._suits_dense_kernels", lambda *_: True)
+        take_dense_kernels()
     out, bias, residual = ((F16, BF16, F32)[(number + shift) % 3] for shift in (0, number // 3, 1 + number // 3))
     check(device, tokens, 48, 64, (F16, BF16)[number % 2], out, act, number % 4 == 3, bias, residual)
 
@@ -160,9 +160,9 @@ def test_a_large_layer_for_one_token(device, monkeypatch, tokens):
 
 
 @pytest.mark.tiers(80, 90)
-def test_the_last_gated_columns_in_a_launch_of_their_own(device, monkeypatch):
+def test_the_last_gated_columns_in_a_launch_of_their_own(device, monkeypatch, take_dense_kernels):
     monkeypatch.setattr("singe_ptx.kernels.gemm.plan._SECOND_LAUNCH_MARGIN", 0)
-    monkeypatch.setattr("singe_ptx.kernels.quant.plan._suits_dense_kernels", lambda *_: True)
+    take_dense_kernels()
     assert check(device, 66, 256 * device.traits.sm_count + 16, 24, **EVERYTHING).count("ptx/gemm/dense_") == 2
 
 
