@@ -18,6 +18,7 @@ class Tiling(NamedTuple):
     consumers: int
     keys: int
     holds_queries: int
+    ones: int = 0
 
 
 def takes(problem: Attention, traits: Traits) -> bool:
@@ -32,19 +33,32 @@ def takes(problem: Attention, traits: Traits) -> bool:
     )
 
 
-def _fills_high_tiles(problem: Attention, traits: Traits) -> bool:
-    """Whether there are rows enough for three warpgroups to a tile, and tiles enough for every SM."""
-    return problem.queries * problem.group >= 512 and Tiles.of(problem, 192, 128).most >= 2 * traits.sm_count
+def _fills_high_tiles(problem: Attention, traits: Traits, rows: int, rounds: int) -> bool:
+    """Whether a sequence has so many `rows`, and each SM so many tiles of three warpgroups."""
+    return problem.queries * problem.group >= rows and Tiles.of(problem, 192, 128).most >= rounds * traits.sm_count
+
+
+def _sums_by_product(problem: Attention) -> bool:
+    """That sums the weights as they are rounded, which in bf16 is too coarse for `lse`."""
+    is_fine_enough = problem.dtype == "f16" or not problem.arguments["lse"]
+    return is_fine_enough and round_up(problem.v.shape[3], 16) in (64, 128)
 
 
 def tiling_of(problem: Attention, traits: Traits) -> Tiling:
     """The most keys at a time that the registers and two stages allow."""
     head, value = round_up(problem.k.shape[3], 64), round_up(problem.v.shape[3], 64)
     is_plain = problem.features[0][1] == 0 and problem.features[1][1] == "none"
-    if head == value == 64 and is_plain and (problem.reach >= 2048 or _fills_high_tiles(problem, traits)):
-        return Tiling(3, 96 if problem.is_causal else 128, 0)  # narrower blocks waste less on the diagonal
+    if is_plain and max(head, value) <= 128:
+        ones = int(_sums_by_product(problem))
+        if head == value == 64 and (problem.reach >= 2048 or _fills_high_tiles(problem, traits, 512, 2)):
+            return Tiling(3, 96 if problem.is_causal else 128, 0, ones)  # narrower blocks waste less on the diagonal
+        # Higher tiles load fewer keys for each row, but stream short sequences slower, and waste more on a diagonal.
+        suits_high_tiles = not problem.is_ragged and (problem.group > 1 or not problem.is_causal)
+        if head == value == 128 and suits_high_tiles and _fills_high_tiles(problem, traits, 2048, 8):
+            return Tiling(3, 80, 0, ones)
+        return Tiling(2, 128, 1, ones)
     if value <= 128 and head <= 192:
-        return Tiling(2, 128, int(head <= 128 and is_plain))
+        return Tiling(2, 128, 0)
     return Tiling(2, 96 if head + value <= 384 and value <= 192 else 64, 0)
 
 
@@ -74,9 +88,9 @@ def _draws_tickets(problem: Attention, tiles: Tiles, blocks: int) -> bool:
 
 
 def add_wgmma(plan: Plan, problem: Attention, traits: Traits) -> None:
-    consumers, keys, holds_queries = tiling_of(problem, traits)
-    constants = {"CONSUMERS": consumers, "KEYS": keys, "HOLDS_Q": holds_queries, "ROOM": traits.shared_bytes}
-    variant = variant_of("attention/prefill_wgmma.ptx", problem, traits, 16, **constants)
+    consumers, keys, holds_queries, ones = tiling_of(problem, traits)
+    constants = {"CONSUMERS": consumers, "KEYS": keys, "HOLDS_Q": holds_queries, "ONES": ones}
+    variant = variant_of("attention/prefill_wgmma.ptx", problem, traits, 16, **constants, ROOM=traits.shared_bytes)
     tiles = Tiles.of(problem, 64 * consumers, keys)
     few, box_rows = _few(problem, tiles, traits), gcd(problem.page, keys & -keys) if problem.page else keys
     streamers, streams = reserve_streams(plan, problem, tiles, traits.sm_count, few) if few else (0, _NO_STREAMS)

@@ -47,6 +47,9 @@ def dense_samples() -> Samples:
     for size in (128, 64, 256):
         yield dense_sample(4, 4096, 4096, size) | {"causal": True}
         yield dense_sample(1, 1, 256, size, "f16")
+    for size in (128, 64):
+        yield dense_sample(4, 4096, 4096, size) | {"lse": _array("f32", 4, 4096, 32)}
+        yield dense_sample(1, 512, 512, size, "f16")
     yield dense_sample(4, 512, 512, 192, "f16", value=128)
     yield dense_sample(4, 512, 512, 192)
     yield dense_sample(1, 16, 8192, 80, "f16") | {"softcap": 30.0}

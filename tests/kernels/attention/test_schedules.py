@@ -115,3 +115,11 @@ def test_every_ring_wraps(device, size):
     """A block gets a dozen tiles, and its second warpgroup has rows in only some."""
     queries = [9, 70, 1, 6, 66, 2]
     check(device, packed(queries, queries, (8, 8), size, 16), causal=True)
+
+
+@pytest.mark.tiers(90)
+@pytest.mark.parametrize("options", [{"causal": True, "lse": None}, {"window": 100}], ids=["causal", "window"])
+@pytest.mark.parametrize("is_paged", [False, True])
+def test_many_long_tiles_have_three_warpgroups(device, options, is_paged):
+    call = paged([200], [215], (32, 2), 128) if is_paged else dense(1, 200, 215, (32, 2), 128)
+    assert_planned(device, check(device, call, **options), "CONSUMERS=3 KEYS=80")

@@ -126,3 +126,22 @@ def test_rows_that_are_not_aligned(device, name):
 def test_the_next_head_may_be_nan(device, queries, size):
     call = {name: laid_out(array, pad=size) for name, array in dense(1, queries, 5, HEADS, size).items()}
     check(device, call)
+
+
+@pytest.mark.tiers(90)
+@pytest.mark.parametrize("size", [64, 120])
+@pytest.mark.parametrize(("dtype", "lse"), [(bfloat16, {"lse": None}), (np.float16, {})], ids=["bf16", "f16"])
+def test_the_tensor_cores_sum_the_weights(device, size, dtype, lse):
+    """One sequence has no keys, and in another the maximum keeps rising, as keys are taken from the last."""
+    call = dense(3, 70, [300, 0, 37], HEADS, size, dtype=dtype)
+    call["q"][0, ..., 0], call["k"][0, :300, 0, 0] = 8, -np.arange(300) / 8
+    assert_planned(device, check(device, call, **lse, sinks=np.float32([-np.inf, 1]), causal=True), "ONES=1")
+
+
+@pytest.mark.tiers(90)
+def test_lse_is_of_weights_that_were_not_rounded_to_bf16(device):
+    """All weights but one lie just below a tie of bf16, and would each lose 0.4%."""
+    call = dense(1, 9, 100, HEADS)
+    call["q"][:], call["k"][:] = 0, 0
+    call["q"][..., 0], call["k"][0, 1:, 0, 0] = 1, -1
+    assert_planned(device, check(device, call, scale=-np.log(0.5019)), "ONES=0")
