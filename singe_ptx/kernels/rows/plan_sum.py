@@ -55,7 +55,9 @@ def plan_reduction(problem: Reduction, traits: Traits) -> Plan:
 
 def _along_rows(problem: Reduction, traits: Traits) -> _Pass:
     rows, length, pieces = problem.outer, problem.length, 1
-    round_length = _ROUND_VECTORS * 16 // problem.input.itemsize
+    # Fewer than four lanes to a row would each ask for a part of a cache line at a time.
+    depth = _ROUND_VECTORS if length * problem.input.itemsize > 2 * 16 * _ROUND_VECTORS else _ROUND_VECTORS // 2
+    round_length = depth * 16 // problem.input.itemsize
     threads, resident = cdiv(length, round_length), traits.sm_count * traits.threads_per_sm
     if threads <= WARP * (_PASS_ROUNDS if rows * WARP >= resident else 1):
         lanes = clamp(power_of_two_above(threads), 2, WARP)
@@ -72,7 +74,7 @@ def _along_rows(problem: Reduction, traits: Traits) -> _Pass:
         scope, block, why = "block", (threads, 1), f"a block to each of a row's {pieces} piece(s)"
     arguments = {"sums": rows * pieces, "columns": problem.length, "pieces": pieces, "piece_columns": length}
     arguments["pitch"] = problem.outer_stride
-    constants = {"DEPTH": _ROUND_VECTORS, "SCOPE": scope}
+    constants = {"DEPTH": depth, "SCOPE": scope}
     return _Pass("rows/sum_rows.ptx", constants, pieces, cdiv(rows * pieces, block[1]), block, arguments, why)
 
 
@@ -82,6 +84,7 @@ def _down_columns(problem: Reduction, traits: Traits) -> _Pass:
     if problem.input.misalignment or problem.out.misalignment or any(count % width for count in counts):
         width = 1
     row_runs, round_rows = problem.inner // width, _ROUND_ROWS["vectors" if width > 1 else "elements"]
+    round_rows = clamp(power_of_two_above(problem.length), 2, round_rows)
     runs, rounds = problem.outer * row_runs, max(cdiv(problem.length, round_rows), 1)
 
     # Threads share a column only as far as is needed to fill the GPU, to bound the rounds, or to coalesce short rows.

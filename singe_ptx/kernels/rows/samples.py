@@ -11,6 +11,7 @@ _ROW_SIZES = [
     *((32768, 4096), (65536, 128), (1, 2048), (4096, 7), (4096, 1001)),
     *((1, 32768), (64, 131072), (64, 50257), (64, 100277), (1, 2**21), (4096, 77)),
 ]
+_SHORT_AXES = (8192, 2, 4096), (8192, 4, 4096), (65536, 7, 1), (65536, 32, 1)
 
 
 def reduction_samples(dtype: str) -> Samples:
@@ -19,7 +20,7 @@ def reduction_samples(dtype: str) -> Samples:
 
 
 def axis_reduction_samples(dtype: str) -> Samples:
-    for outer, length, inner in ((64, 1024, 4096), (1, 65536, 256), (1, 65536, 3), (4096, 4096, 1)):
+    for outer, length, inner in ((64, 1024, 4096), (1, 65536, 256), (1, 65536, 3), (4096, 4096, 1), *_SHORT_AXES):
         yield {"a": Layout.compact(dtype, outer, length, inner), "out": Layout.compact(dtype, outer, inner)}
 
 

@@ -43,7 +43,10 @@ def test_whole_arrays(device, dtype, count, offset):
         ((5, 3001, 1), 1),  # a block to a row
         ((2, 70_001, 1), 2),
         ((700, 3, 1), 1),  # too short for vectors
+        ((300, 7, 1), 1),
+        ((301, 29, 1), 1),  # two loads to a lane
         ((9, 2, 264), 1),  # a thread to a column
+        ((9, 4, 264), 1),
         ((3, 101, 72), 1),  # threads share a column
         ((2, 67, 33), 1),
         ((150, 50, 2), 1),  # a warp takes several short rows of several columns
