@@ -94,8 +94,10 @@ def _step(problem: Map, region: Region, width: int, traits: Traits) -> Step:
     inner, *outer = reversed([Axis(*each) for each in zip(region.shape, strides, strict=True)])
     units = inner.scaled(inner.length // width, width)._replace(position_stride=0)
     unit_bytes = _unit_bytes(region)
-    threads = _block_size(region, width * UNROLL[unit_bytes])
-    walk = choose_walk([units] * (units.length > 1 or not outer) + outer, UNROLL[unit_bytes], threads)
+    unroll, threads = UNROLL[unit_bytes], _block_size(region, width * UNROLL[unit_bytes])
+    if unit_bytes >= _FAST_UNIT_BYTES and region.size <= width * unroll * traits.sm_count * traits.threads_per_sm:
+        unroll //= 2  # the GPU has room for more threads, and the time is that of one
+    walk = choose_walk([units] * (units.length > 1 or not outer) + outer, unroll, threads)
     rows = min(count for count in _TABLE_ROWS if count >= len(walk.axes))
     table = walk.axes + [Axis(1, (0,) * len(views))] * (rows - len(walk.axes))
 
@@ -118,7 +120,7 @@ def _step(problem: Map, region: Region, width: int, traits: Traits) -> Step:
         **{role.upper(): types.get(role, "") for role in ("out", "a", "b", "c", IDS)},
         REPEATED="".join(role for role in "abc" if width > 1 and role in views and not views[role].strides[-1]),
         WIDTH=width,
-        UNROLL=UNROLL[unit_bytes],
+        UNROLL=unroll,
         AXES=rows,
     )
     return Step(variant, cdiv(walk.thread_count, threads), threads, arguments, _why(unit_bytes, *region.shape))

@@ -14,7 +14,7 @@ def _of(dtype: str, shape: tuple[int, ...] = _SHAPE) -> Layout:
 
 
 def elementwise(names: tuple[str, ...], dtype: str, every_width: bool) -> Samples:
-    for count in (2**20, 1001, 1002, 1004) if every_width else (2**20,):
+    for count in (2**24, 2**20, 1001, 1002, 1004) if every_width else (2**24,):
         yield dict.fromkeys(names, _of(dtype, (count,)))
 
 
