@@ -4,15 +4,14 @@ from typing import NamedTuple
 
 from ...arguments.layout import Layout
 from ...devices.traits import MAX_BLOCK_THREADS, WARP, Traits
-from ..arithmetic import cdiv, power_of_two_above, round_up
+from ..arithmetic import cdiv, divisor, power_of_two_above, round_up
 from ..call import Call
 from ..plan import Argument, Plan, Step, Variant
 from ..stored import Stored
 from .problem import Scaled
 
-_THREADS = 256
+_THREADS = 128
 _RUN = 8  # elements that a thread moves at once
-_RUNS_PER_ROUND = 2
 _MOST = 2**31 - 1024  # columns or groups
 
 
@@ -68,20 +67,23 @@ def _step(problem: Quantization, traits: Traits) -> Step:
     output_places = output.layout.misalignment | output.row_bytes | output.batch_bytes
     in_runs = source.has_aligned_rows and not (columns | group | output_places) % _RUN
     run = _RUN if in_runs else 1
-    shares = cdiv(group, _RUNS_PER_ROUND * run)
+    # A thread's set-up would bound a large 16-bit input, unless it takes 64 bytes, as it does of f32.
+    is_large = source.layout.size >= 4 * _RUN * traits.sm_count * traits.threads_per_sm
+    runs = 4 if in_runs and is_large and source.layout.itemsize == 2 else 2
+    shares = cdiv(group, runs * run)
     lanes = min(MAX_BLOCK_THREADS, power_of_two_above(shares))
     height = _THREADS // lanes if lanes <= WARP else 1
     arguments: dict[str, Argument] = {
-        "batch_rows": batch_rows,
+        "batch_rows": divisor(batch_rows),
         "columns": columns,
         "group": group,
-        "row_groups": scales.layout.shape[-1],
+        "row_groups": divisor(scales.layout.shape[-1]),
         "groups": groups,
         "rounds": cdiv(shares, lanes),
     }
     for name, array in ("input", source), ("output", output), ("scales", scales):
         arguments[name] = array.pointer
         arguments[f"{name}_batch_stride"], arguments[f"{name}_row_stride"] = array.batch_bytes, array.row_bytes
-    variant = Variant.of("fp8/quantize.ptx", traits, T=source.dtype, RUN=run)
+    variant = Variant.of("fp8/quantize.ptx", traits, T=source.dtype, RUN=run, RUNS=runs)
     why = f"the groups are {'' if in_runs else 'not '}made of aligned runs of {_RUN} elements"
     return Step(variant, cdiv(groups, height), (lanes, height), arguments, why)

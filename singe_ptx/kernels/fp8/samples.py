@@ -33,7 +33,7 @@ def layer_samples() -> Samples:
 
 
 def quantization_samples() -> Samples:
-    for columns in (4096, 333):
+    for columns in (32768, 4096, 333):
         for dtype in FLOAT:
             yield {
                 "input": _compact(dtype, 512, columns),

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.harness import assert_same_bits, laid_out, poisoned, random, run
+from tests.harness import assert_planned, assert_same_bits, laid_out, poisoned, random, run
 from tests.kernels.moe.cases import FP8
 from tests.reference.moe import quantized
 from tests.reference.precision import DTYPES
@@ -41,6 +41,11 @@ def test_every_code_and_every_tie(device, scale):
     levels = np.arange(127, dtype=np.uint8).view(FP8).astype(np.float64)
     values = np.concatenate([levels, (levels[1:] + levels[:-1]) / 2]) * scale
     check(device, np.stack([values, -values]).astype(np.float32), 256)
+
+
+@pytest.mark.parametrize(("type", "group"), [("f16", 128), ("bf16", 40), ("bf16", 33000)])
+def test_a_large_16_bit_input_goes_four_runs_at_a_time(device, type, group):
+    assert_planned(device, check(device, random((8, 33000), DTYPES[type]), group), "RUNS=4")
 
 
 def test_a_group_of_zeros_has_the_scale_1(device):
