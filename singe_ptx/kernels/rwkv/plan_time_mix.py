@@ -11,7 +11,7 @@ from .problem import Cursors, Mix
 
 _DECODING_TOKENS = 2  # for each slot: up to this many, moving the state is most of the work
 _MIN_PREFILL_TOKENS = 16
-_GUESSED_STATE_BYTES = 8 * 2**20  # that stay in L2 until they are needed
+_GUESSED_STATE_BYTES, _AHEAD_BYTES = 8 * 2**20, 7 * 2**20  # that stay in L2 until they are needed
 _V4_SEGMENTS = 8
 _V4_DEPTH = 8
 _STEPPED_DEPTH = {32: 4, 64: 4, 128: 2}  # by head size: what fits in shared memory
@@ -107,6 +107,18 @@ def _chunked(mix: Mix, traits: Traits, arguments: dict[str, Argument], heads: in
     return Step.of(variant, counted(mix, heads), arguments, why, spreads=True)
 
 
+def _prefetches(mix: Mix) -> dict[str, Argument]:
+    state, (tokens, heads, size) = mix.arrays["state"], mix.result.shape
+    slots, share = state.shape[0], 4 * (size + 1) * size
+    is_small = 4 * prod(state.shape) <= _GUESSED_STATE_BYTES
+    is_dense = state.is_aligned and state.strides[1:3] == (4 * heads * size, 4 * size)
+    return {
+        "guessed_slots": slots * (is_small and tokens >= slots),
+        "ahead_tokens": cdiv(_AHEAD_BYTES, heads * share),
+        "ahead_bytes": share * (is_dense and not is_small),
+    }
+
+
 def _stepped(mix: Mix, traits: Traits, arguments: dict[str, Argument], heads: int, is_prefill: bool, why: str) -> Step:
     head_size = mix.result.shape[2]
     size = min(size for size in _STEPPED_DEPTH if size >= head_size)
@@ -128,6 +140,5 @@ def _stepped(mix: Mix, traits: Traits, arguments: dict[str, Argument], heads: in
     blocks, threads = counted(mix, heads * parts), size * lanes // parts // 4
     arguments = arguments | {"head_size": head_size}
     if variant.exports["GUESSES"]:
-        state, tokens = mix.arrays["state"].shape, mix.result.shape[0]
-        arguments["guessed_slots"] = state[0] * (tokens >= state[0] and 4 * prod(state) <= _GUESSED_STATE_BYTES)
+        arguments |= _prefetches(mix)
     return Step(variant, blocks, threads, arguments, f"token by token: {why}", spreads=is_prefill)

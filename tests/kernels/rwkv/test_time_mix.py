@@ -3,6 +3,7 @@ import pytest
 from ml_dtypes import bfloat16, finfo
 
 import singe_ptx as sp
+from singe_ptx.kernels.rwkv import plan_time_mix
 from tests.harness import assert_planned, laid_out, run
 from tests.kernels.rwkv.cases import MATRIX_MIXES, assert_accurate, check, make, relaid
 from tests.reference import rwkv as reference
@@ -159,3 +160,11 @@ def test_a_slot_more_than_4_gib_into_the_state(gpu, length):
     sp.Launcher("time_mix_v7", gpu).run(**(arguments | {"state": state, "x": x}))
     assert_accurate(x, exact_x)
     assert_accurate(state.numpy(), exact_state, 4e-3)
+
+
+@pytest.mark.tiers(90)
+@pytest.mark.parametrize("pad", [0, 8], ids=["dense", "padded"])
+def test_a_large_state_is_asked_for_ahead(device, monkeypatch, pad):
+    monkeypatch.setattr(plan_time_mix, "_GUESSED_STATE_BYTES", 0)
+    monkeypatch.setattr(plan_time_mix, "_AHEAD_BYTES", 1)
+    check(device, "time_mix_v7", relaid(make("time_mix_v7", bfloat16, [1, 2, 0, 1, 1], 3, 64, pad_to=7), pad, 0))
