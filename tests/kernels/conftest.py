@@ -15,7 +15,7 @@ def cut(monkeypatch, take_dense_kernels):
     """Makes the planner take one dense tile and split, which it would choose only at sizes too large to emulate."""
 
     def choose(tile, splits=1):
-        def forced(extent, tiles, traits):
+        def forced(extent, tiles, traits, counts=None):
             return tiling.tiling_of(extent, tile if tile in tiles else tiles[0], splits)
 
         monkeypatch.setattr(plan, "choose_tiling", forced)

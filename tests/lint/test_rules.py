@@ -95,7 +95,7 @@ def test_select_and_ignore():
 
 
 def test_a_finding_in_a_template_points_at_the_written_line():
-    expanded = next(sample_steps(registry.find("matmul_bf16_f32"), 90)).variant.code().source
+    expanded = next(sample_steps(registry.find("add_f16"), 90)).variant.code().source
     broken = text.Source(
         expanded.text.replace("griddepcontrol.wait", "griddepcontrol.await"), expanded.name, expanded.origins
     )

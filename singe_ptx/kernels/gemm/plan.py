@@ -122,7 +122,7 @@ def _suits(tile: Tile, extent: Extent, traits: Traits) -> bool:
     if tile.rows > 128 and extent.columns * extent.out_itemsize % 16:
         return False  # three warpgroups have too few registers to hold results that TMA cannot store
     if tile.blocks > 1:  # such blocks may crowd onto one SM, which is harmless only while memory bounds them
-        return extent.rows <= tile.rows and extent.columns > tile.columns // 2
+        return extent.rows <= tile.rows and (tile.columns <= 64 or extent.columns > tile.columns // 2)
     return tile.rows <= 32 or extent.rows > 32 or not extent.lhs_k_major
 
 
@@ -171,13 +171,14 @@ def _planes_pay(product: Product, on_planes: Tiling, traits: Traits) -> bool:
     # Two launches that read f32 and write the planes, and the launch that stands by.
     cutting = 4 * machine.LAUNCH_NANOSECONDS + machine.streaming_nanoseconds(planes_bytes(product) * 5 / 3, traits)
     extent = Extent.of(product)
-    direct = choose_tiling(extent, tiling.FMA_TILES, traits)
+    direct = choose_tiling(extent, tiling.FMA_TILES, traits, tiling.FINE_SPLITS)
     return cutting + tiling.nanoseconds(extent, on_planes, traits) < tiling.nanoseconds(extent, direct, traits)
 
 
 def _plan_fma(plan: Plan, product: Product, traits: Traits, why: str) -> None:
     tiles = tiling.FMA_F64_TILES if product.lhs.dtype == "f64" else tiling.FMA_TILES
-    add_tiled(plan, product, choose_tiling(Extent.of(product), tiles, traits), traits, partial(steps.fma_step, why=why))
+    chosen = choose_tiling(Extent.of(product), tiles, traits, tiling.FINE_SPLITS)
+    add_tiled(plan, product, chosen, traits, partial(steps.fma_step, why=why))
 
 
 def _scratch_allows(product: Product, nbytes: int) -> bool:

@@ -115,7 +115,7 @@ def wgmma_step(
         BLOCKS=tile.blocks,
         ROOM=traits.shared_bytes_each(tile.blocks),
     )
-    grid = down * min(tile.clusters(traits), pieces), across
+    grid = down * min(tile.clusters(traits) * tiling.together(product, traits), pieces), across
     return Step.of(
         variant, grid, arguments, why_tiled("Hopper has wgmma and TMA", pieces, tiling), cluster=(down, across)
     )

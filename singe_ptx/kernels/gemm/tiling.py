@@ -83,6 +83,11 @@ class Tiling(NamedTuple):
         down, across = self.counts(product)
         return down * across * product.batches * self.splits
 
+    def together(self, product: Product | Extent, traits: Traits) -> int:
+        """The blocks of the launch on each SM. Where tiles are many and short, one hides the other's ends."""
+        is_short = self.split_length <= _SHORT_REDUCTION
+        return self.tile.blocks if is_short and self.pieces(product) >= 4 * traits.sm_count else 1
+
 
 def _wgmma_tiles(rows: int, columns: int, nanoseconds: float, *clusters: tuple[int, int]) -> list[Tile]:
     """The tile alone, and in clusters of so many blocks down and across."""
@@ -109,6 +114,7 @@ WGMMA_TILES = (
     *_wgmma_tiles(64, 128, 118, (2, 1)),
     *_wgmma_tiles(64, 96, 106, (2, 1), (1, 2)),
     *_wgmma_tiles(64, 64, 70, (2, 1)),
+    _wgmma_tiles(64, 64, 70)[0]._replace(blocks=2, start=1000),
     _wgmma_tiles(32, 128, 170)[0]._replace(blocks=2, start=-400),
     *_wgmma_tiles(32, 64, 85),
 )
@@ -138,10 +144,14 @@ _SUM_RATE = 26.8  # bytes of partial sums in a nanosecond, for each SM
 _SUM_NANOSECONDS, _SPLIT_MARGIN = 480, 1.03
 _UNSHARED_STREAMING = 0.049  # blocks that read the same rhs, each for itself, wait for memory in turn
 _IDLE_STREAMING = 0.075  # few SMs keep too few loads in flight
+_UNEVEN_STREAMING = 0.05
+
+_SHORT_REDUCTION = 256
 
 CACHED_CHOICES = 4096
 _MAX_PARTIAL_BYTES = 32 * 2**20
 _SPLITS = (1, 2, 3, 4, 5, 6, 8, 11, 16, 22, 32, 44, 64, 128)
+FINE_SPLITS = (*range(1, 33), 44, 64, 128)  # for tiles so slow that a part of a wave counts
 
 
 def tiling_of(extent: Extent, tile: Tile, splits: int) -> Tiling:
@@ -168,9 +178,11 @@ def nanoseconds(extent: Extent, tiling: Tiling, traits: Traits) -> float:
     stored = rows * columns * (max(extent.out_itemsize, 4) if tiling.splits > 1 else extent.out_itemsize)
     loading = machine.loading_nanoseconds(64 * (rows + columns) * extent.itemsize, filled / waves)
     multiplying = tile.nanoseconds * (1 + tile.lonely * (waves % 2) / waves)
-    each = machine.overlapped(stages * multiplying, stages * loading, stored / _STORED_BYTES) + tile.overhead
+    each = machine.overlapped(stages * multiplying, stages * loading, stored / _STORED_BYTES)
+    each += tile.overhead / tiling.together(extent, traits)
     each *= 1 + tile.overhang * (-extent.columns % (tile.columns * tile.abreast)) / tile.columns / waves
     waiting = _UNSHARED_STREAMING * (extent.rows > tile.rows * tile.cluster) + _IDLE_STREAMING * max(0, 1 - filled) ** 2
+    waiting += _UNEVEN_STREAMING * machine.is_uneven(filled)
     streaming = machine.streaming_nanoseconds(extent.nbytes, traits) * (1 + waiting)
     total = machine.overlapped(machine.in_waves(each, waves, filled / waves), streaming)
     total += machine.LAUNCH_NANOSECONDS + tile.start + stored / _LAST_STORED_BYTES + _LAST_COLUMN * columns

@@ -28,6 +28,11 @@ def loading_nanoseconds(nbytes: float, busy: float) -> float:
     return nbytes * (1 / _LOADED_ALONE + busy / _LOADED_TOGETHER)
 
 
+def is_uneven(filled: float) -> bool:
+    """Of a grid that takes this share of the SMs. Behind another it gets those first free, and streams slower."""
+    return 0.5 < filled < 0.8
+
+
 def in_waves(nanoseconds: float, waves: int, busy: float) -> float:
     return waves * nanoseconds * (1 - _IDLE_GAIN * (1 - busy))
 

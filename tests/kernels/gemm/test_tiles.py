@@ -189,9 +189,17 @@ def test_the_last_columns_in_a_launch_of_their_own(device, monkeypatch, transpos
 
 
 @pytest.mark.parametrize("columns", [16, 32, 64])
-def test_a_batch_of_narrow_matrices_takes_the_narrow_tile(columns):
+def test_a_batch_of_narrow_matrices_takes_two_narrow_tiles_to_an_sm(columns):
     extent = tiling.Extent(
         4096, 32, columns, 32, itemsize=2, out_itemsize=4, lhs_k_major=1, rhs_k_major=0, rhs_slabs=4096
     )
     [(_, chosen)] = planner.cut_columns(extent, True, Traits.of(90, 132))
-    assert (chosen.tile.rows, chosen.tile.columns) == (32, 64)
+    assert (chosen.tile.columns, chosen.together(extent, Traits.of(90, 132))) == (64, 2)
+
+
+@pytest.mark.tiers(90)
+@pytest.mark.parametrize("name", ["bmm_bf16_f32", "masked_bmm_f16"])
+def test_many_short_tiles_run_two_blocks_to_an_sm(device, cut, name):
+    cut(next(tile for tile in tiling.WGMMA_TILES if tile.blocks == 2))
+    blocks = 2 * device.traits.sm_count
+    assert f"grid ({blocks}, 1, 1)" in check(device, name, 29, 56, 40, (0, 0), batches=2 * blocks + 3)
