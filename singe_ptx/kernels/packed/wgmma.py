@@ -28,7 +28,9 @@ def choose_tiling(work: Work, is_routed: bool, traits: Traits) -> Tiling:
         offered = (each for each in offered if each.splits == 1 and each.tokens.bit_count() == 1)
     elif work.bits >= 8:  # half an SM is too little for a ring of 128 such rows
         offered = (each for each in offered if (each.groups, each.splits, each.blocks_per_sm) != (2, 1, 2))
-    return min(offered, key=lambda tiling: nanoseconds(work, tiling, traits))
+    best = min(offered, key=lambda tiling: nanoseconds(work, tiling, traits))
+    # Within a model, blocks that take half an SM pair up on some. 4-bit ones win that back by starting early.
+    return best._replace(blocks_per_sm=1) if work.bits >= 8 and best.splits > 1 else best
 
 
 def wgmma_step(product: Product, traits: Traits, why: str) -> Step:

@@ -30,6 +30,7 @@ _TRADE, _TRADE_PER_TOKEN = 570, 5.63  # for sums that are traded in the ring
 _UNSHARED_STREAMING, _SPLIT_STREAMING = 0.104, 0.29  # blocks that read the same rows, or parts of them, wait in turn
 _CROWDED_STREAMING = 0.2  # large clusters that nearly fill the GPU pair up on some SMs
 
+_FEWEST_SETTLED_WEIGHTS, _MOST_UNEVEN_WEIGHTS = 2**22, 2**24
 _PATCH_BYTES = 272  # for each token that a warpgroup stages
 
 
@@ -153,3 +154,15 @@ def nanoseconds(work: Work, tiling: Tiling, traits: Traits) -> float:
 @lru_cache(maxsize=4096)
 def choose_tiling(work: Work, traits: Traits) -> Tiling:
     return min(tilings(work, traits), key=lambda tiling: nanoseconds(work, tiling, traits))
+
+
+def settled(work: Work, tiling: Tiling, traits: Traits) -> Tiling:
+    """Gives each block that streams 16-bit weights a whole SM, and longer runs of each row.
+
+    The estimate is of a layer alone. Within a model, blocks that take half an SM pair up on those that are free first.
+    """
+    weights, whole = work.rows * work.reduction, tiling._replace(boxes=4, blocks_per_sm=1)
+    if work.bits != 16 or tiling.groups > 1 or weights < _FEWEST_SETTLED_WEIGHTS or not whole.suits(work, traits):
+        return tiling
+    is_uneven = machine.is_uneven(tiling.tiles(work) * tiling.splits / traits.sm_count)
+    return tiling if is_uneven and weights > _MOST_UNEVEN_WEIGHTS else whole

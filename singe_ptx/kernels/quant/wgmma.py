@@ -11,7 +11,7 @@ from .arguments import product_arguments, product_constants
 from .formats import BITS
 from .overlap import last_length
 from .problem import Linear
-from .tiling import DECODING_STEPS, WIDE_DECODING, Tiling, Work, choose_tiling
+from .tiling import DECODING_STEPS, WIDE_DECODING, Tiling, Work, choose_tiling, settled
 
 
 def work_of(linear: Linear) -> Work:
@@ -23,7 +23,7 @@ def work_of(linear: Linear) -> Work:
 def wgmma_step(linear: Linear, traits: Traits, why: str) -> Step:
     weights, matrix, work = linear.weights, linear.weights.matrix, work_of(linear)
     decoding = (16 if linear.may_round else 32) if weights.statistics else 0
-    tiling = choose_tiling(work, traits)
+    tiling = settled(work, choose_tiling(work, traits), traits)
     variant = Variant.of(
         "quant/decoding_wgmma.ptx" if decoding else "quant/plain_wgmma.ptx",
         traits,

@@ -147,6 +147,7 @@ def test_a_split_reduction(device, cut, dtype, n, gated):
 )
 @pytest.mark.parametrize(("n", "gated"), [(140, True), (138, True), (71, False)])
 def test_few_tokens_with_the_reduction_shared_by_a_cluster(device, monkeypatch, tokens, shape, n, gated):
+    monkeypatch.setattr("singe_ptx.kernels.quant.plan._FEWEST_CONTESTED_TOKENS", 65)
     monkeypatch.setattr(wgmma, "choose_tiling", lambda *_: Tiling(*shape))
     plan = check(with_sms(device, 1), tokens, n, 1000, **EVERYTHING | {"gated": gated, "residual": "output"})
     assert f"SPLITS={shape[3]}" in plan
@@ -252,3 +253,12 @@ def test_mutations(device, tokens):
         assert_right(np.atleast_2d(after["output"]), exact)
 
     check_mutations(device, "linear", valid, is_right, examples=30)
+
+
+@pytest.mark.tiers(90)
+@pytest.mark.parametrize(("tokens", "splits", "k"), [(16, 1, 1352), (32, 2, 1000), (64, 1, 904), (64, 2, 264)])
+def test_a_long_layer_takes_four_boxes_at_a_time(device, monkeypatch, tokens, splits, k):
+    monkeypatch.setattr("singe_ptx.kernels.quant.tiling._FEWEST_SETTLED_WEIGHTS", 0)
+    monkeypatch.setattr("singe_ptx.kernels.quant.plan._FEWEST_CONTESTED_TOKENS", 65)
+    monkeypatch.setattr(wgmma, "choose_tiling", lambda *_: Tiling(tokens, 1, 2, splits, 2))
+    assert "BOXES=4" in check(device, tokens - 3, 104 if splits > 1 else 328, k, **EVERYTHING)
