@@ -22,6 +22,7 @@ from .quantize import quantized
 BLOCK_TILES = (
     Tile(128, 256, 330),
     Tile(128, 256, 335, cluster=2, overhead=1170),
+    Tile(128, 192, 255),
     Tile(128, 128, 180),
     Tile(64, 128, 125),
     Tile(64, 64, 90),
@@ -81,6 +82,8 @@ def add_layer(plan: Plan, layer: Layer, traits: Traits) -> Plan:
     product = _product(epilogue, lhs, rhs)
     if tiles is CHANNEL_TILES and wgmma_store(product) != "tma":  # its registers leave no room for the widest tile
         tiles = tuple(tile for tile in tiles if tile.columns <= BLOCK)
+    if tiles is BLOCK_TILES and (epilogue.gated or wgmma_store(product) != "tma"):
+        tiles = tuple(tile for tile in tiles if tile.columns != 192)
     add_tiled(plan, product, choose_tiling(Extent.of(product), tiles, traits), traits, partial(step, layer))
     return plan
 

@@ -88,14 +88,15 @@ def name_of(value):
 )
 def test_each_tile_of_wgmma_with_the_whole_epilogue(device, cut, kind, tile):
     cut(tile)
-    plan = check(with_sms(device, tile.cluster), tile.rows * tile.cluster - 55, 512, 272, kind, **EVERYTHING)
+    epilogue = EVERYTHING | {"gated": (kind, tile.columns) != ("block", 192)}
+    plan = check(with_sms(device, tile.cluster), tile.rows * tile.cluster - 55, 512, 272, kind, **epilogue)
     assert f"{tile.rows}x{tile.columns}" in plan and "STORE=tma" in plan
 
 
 @pytest.mark.tiers(90)
 @pytest.mark.parametrize(
     ("kind", "tile"),
-    [("block", planner.BLOCK_TILES[0]), ("block", planner.BLOCK_TILES[-1]), ("row", planner.CHANNEL_TILES[0])],
+    [*(("block", planner.BLOCK_TILES[i]) for i in (0, 2, -1)), ("row", planner.CHANNEL_TILES[0])],
     ids=name_of,
 )
 def test_long_reductions_as_the_ring_and_the_scales_wrap(device, cut, kind, tile):
@@ -107,7 +108,7 @@ def test_long_reductions_as_the_ring_and_the_scales_wrap(device, cut, kind, tile
 @pytest.mark.parametrize(
     ("kind", "tile", "tokens"),
     [
-        ("block", planner.BLOCK_TILES[2], 129),
+        ("block", planner.BLOCK_TILES[3], 129),
         ("block", planner.BLOCK_TILES[1], 260),
         ("row", planner.CHANNEL_TILES[2], 200),
         ("row", planner.CHANNEL_TILES[-1], 65),
