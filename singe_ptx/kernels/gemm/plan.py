@@ -89,6 +89,8 @@ def _has_few_rows(product: Product, traits: Traits) -> bool:
     # lhs must stay in L1, and a long reduction with few blocks is better split among more SMs.
     blocks = product.batches * cdiv(product.columns, steps.FEW_ROWS)
     longest = min(_FEW_ROWS_LHS_ELEMENTS // product.rows, _FEW_ROWS_REDUCTION_PER_BLOCK * blocks // traits.sm_count)
+    if traits.has_wgmma and product.rows > steps.FEW_ROWS // 2 and blocks > 2 * traits.sm_count:
+        longest = min(longest, _FEW_ROWS_LHS_ELEMENTS // 2 // steps.FEW_ROWS)  # every wave reads lhs again
     return _MIN_FEW_ROWS_REDUCTION <= product.reduction <= longest
 
 
