@@ -39,9 +39,8 @@ def _fills_high_tiles(problem: Attention, traits: Traits, rows: int, rounds: int
 
 
 def _sums_by_product(problem: Attention) -> bool:
-    """That sums the weights as they are rounded, which in bf16 is too coarse for `lse`."""
-    is_fine_enough = problem.dtype == "f16" or not problem.arguments["lse"]
-    return is_fine_enough and round_up(problem.v.shape[3], 16) in (64, 128)
+    """That sums the weights as they are rounded, which suits the output but is too coarse for `lse`."""
+    return not problem.arguments["lse"] and round_up(problem.v.shape[3], 16) in (64, 128)
 
 
 def tiling_of(problem: Attention, traits: Traits) -> Tiling:

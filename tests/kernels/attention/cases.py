@@ -112,7 +112,9 @@ def results(device, call, **options):
 
 
 def check(device, call, **options):
-    """Gives the plan."""
+    """Gives the plan. Hopper's kernel for prompts sums its weights in another way if there is no `lse`."""
     output, lse, plan = results(device, call, **options)
     assert_right(call | options, output, lse)
+    if "ONES=0" in plan and lse is not None:
+        check(device, call, **options | {"lse": None})
     return plan

@@ -130,12 +130,12 @@ def test_the_next_head_may_be_nan(device, queries, size):
 
 @pytest.mark.tiers(90)
 @pytest.mark.parametrize("size", [64, 120])
-@pytest.mark.parametrize(("dtype", "lse"), [(bfloat16, {"lse": None}), (np.float16, {})], ids=["bf16", "f16"])
-def test_the_tensor_cores_sum_the_weights(device, size, dtype, lse):
+@pytest.mark.parametrize("dtype", [bfloat16, np.float16])
+def test_the_tensor_cores_sum_the_weights(device, size, dtype):
     """One sequence has no keys, and in another the maximum keeps rising, as keys are taken from the last."""
     call = dense(3, 70, [300, 0, 37], HEADS, size, dtype=dtype)
     call["q"][0, ..., 0], call["k"][0, :300, 0, 0] = 8, -np.arange(300) / 8
-    assert_planned(device, check(device, call, **lse, sinks=np.float32([-np.inf, 1]), causal=True), "ONES=1")
+    assert_planned(device, check(device, call, lse=None, sinks=np.float32([-np.inf, 1]), causal=True), "ONES=1")
 
 
 @pytest.mark.tiers(90)
