@@ -19,6 +19,8 @@ def cut(monkeypatch, take_dense_kernels):
             return tiling.tiling_of(extent, tile if tile in tiles else tiles[0], splits)
 
         monkeypatch.setattr(plan, "choose_tiling", forced)
+        monkeypatch.setattr(plan, "_MOST_UNSHARED_REDUCTION", 0)
+        monkeypatch.setattr(plan, "_MOST_NARROW_REDUCTION", 0)
         take_dense_kernels()
         forget()
 

@@ -23,6 +23,7 @@ _MATVEC_COLUMNS_PER_SM = {2: 16, 4: 4, 8: 4}
 _MIN_FEW_ROWS_REDUCTION = 512  # to give every warp of a block some
 _FEW_ROWS_REDUCTION_PER_BLOCK = 8500  # for each block that an SM gets
 _FEW_ROWS_LHS_ELEMENTS = 2**16
+_MOST_UNSHARED_REDUCTION, _MOST_NARROW_REDUCTION = 1024, 64
 _SECOND_LAUNCH_MARGIN = 1.03  # the cost rule is no more exact than this
 _MIN_PLANE_REDUCTION = 256  # below this, multiply-adds round too few times for planes to match them
 
@@ -89,8 +90,6 @@ def _has_few_rows(product: Product, traits: Traits) -> bool:
     # lhs must stay in L1, and a long reduction with few blocks is better split among more SMs.
     blocks = product.batches * cdiv(product.columns, steps.FEW_ROWS)
     longest = min(_FEW_ROWS_LHS_ELEMENTS // product.rows, _FEW_ROWS_REDUCTION_PER_BLOCK * blocks // traits.sm_count)
-    if traits.has_wgmma and product.rows > steps.FEW_ROWS // 2 and blocks > 2 * traits.sm_count:
-        longest = min(longest, _FEW_ROWS_LHS_ELEMENTS // 2 // steps.FEW_ROWS)  # every wave reads lhs again
     return _MIN_FEW_ROWS_REDUCTION <= product.reduction <= longest
 
 
@@ -121,6 +120,10 @@ def _suits(tile: Tile, extent: Extent, traits: Traits) -> bool:
         return False
     if extent.rows <= tile.rows * (tile.cluster - 1) or extent.columns <= tile.columns * (tile.abreast - 1):
         return False  # a block of the cluster would have nothing to do
+    if tile.cluster > 1 and extent.batches > 1 and extent.reduction <= _MOST_UNSHARED_REDUCTION:
+        return False  # many short tiles lose more by waiting for each other than they save in loads
+    if traits.has_wgmma and extent.reduction <= _MOST_NARROW_REDUCTION and tile.columns > 128:
+        return False  # a single stage hides nothing of the store, which narrow tiles start sooner
     if tile.rows > 128 and extent.columns * extent.out_itemsize % 16:
         return False  # three warpgroups have too few registers to hold results that TMA cannot store
     if tile.blocks > 1:  # such blocks may crowd onto one SM, which is harmless only while memory bounds them
