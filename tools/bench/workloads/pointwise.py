@@ -55,7 +55,8 @@ def _move(name: str, type: str, shape: Shape) -> Case:
     if name == "fill":
         return _case(name, (out, 1.5), out, lambda: own.fill_(1.5), nbytes(out))
     if name == "embed":
-        table, tokens = randn(32000, shape[2], dtype=out.dtype), torch.randint(32000, shape[:2], device="cuda").int()
+        rows = min(32000, 256 * shape[0] * shape[1])  # few tokens have many input sets, each with a table
+        table, tokens = randn(rows, shape[2], dtype=out.dtype), torch.randint(rows, shape[:2], device="cuda").int()
         return _case(name, (tokens, table, out), out, lambda: functional.embedding(tokens, table), 2 * nbytes(out))
     if name == "blit":
         source = seen = randn(*shape, dtype=torch.float32)
