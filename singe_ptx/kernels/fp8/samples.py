@@ -25,7 +25,7 @@ def layer_sample(
 
 def layer_samples() -> Samples:
     for by_channel in (False, True):
-        for tokens in (4096, 384, 8):
+        for tokens in (4096, 640, 384, 8):
             yield layer_sample(tokens, 4096, 4096, by_channel)
         yield layer_sample(4096, 4096, 28672, by_channel, gated=True) | {"act": "silu"}
         yield layer_sample(4096, 1024, 4096, by_channel, out="f32") | {"act": "gelu"}

@@ -42,6 +42,9 @@ def product_samples(
         if "masked_rows" in dtypes:
             sample["masked_rows"] = Layout.compact("i32", *batch)
         yield sample
+    if is_batched and transposed is None:  # many short tiles, which run two blocks to an SM
+        many = {name: Layout.compact(dtypes[name], 4096, 32, 32) for name in ("out", "lhs", "rhs")}
+        yield many | ({"masked_rows": Layout.compact("i32", 4096)} if "masked_rows" in dtypes else {})
 
 
 def matvec_samples(reduction: int) -> Samples:
