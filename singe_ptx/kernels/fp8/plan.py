@@ -80,9 +80,8 @@ def add_layer(plan: Plan, layer: Layer, traits: Traits) -> Plan:
         fits_highest = 80 <= traits.arch < 100 or traits.arch >= 120  # in the registers
         tiles, step = MMA_TILES[not fits_highest :], steps.mma_step
     product = _product(epilogue, lhs, rhs)
-    if tiles is CHANNEL_TILES and wgmma_store(product) != "tma":  # its registers leave no room for the widest tile
-        tiles = tuple(tile for tile in tiles if tile.columns <= BLOCK)
-    if tiles is BLOCK_TILES and (epilogue.gated or wgmma_store(product) != "tma"):
+    # 192 columns leave registers only for TMA's store, and in blocks have no room for a gate's scales.
+    if has_wgmma and (wgmma_store(product) != "tma" or (epilogue.gated and not weight.is_by_channel)):
         tiles = tuple(tile for tile in tiles if tile.columns != 192)
     add_tiled(plan, product, choose_tiling(Extent.of(product), tiles, traits), traits, partial(step, layer))
     return plan

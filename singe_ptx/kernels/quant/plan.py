@@ -141,7 +141,7 @@ def _suits_dense_kernels(linear: Linear, traits: Traits) -> bool:
 @lru_cache(maxsize=4096)
 def _is_dense_faster(work: Work, traits: Traits) -> bool:
     tiling = choose_tiling(work, traits)
-    if work.tokens <= 64 and tiling.groups > 1:  # its tiles of 96 rows share these out better than tiles of 128
+    if work.tokens <= 64 and tiling.groups > 1:  # 128 rows at a time fill the SMs worse than the dense kernel's 96
         return True
     dense = wgmma_nanoseconds(work.batches, work.tokens, work.rows, work.reduction, traits)
     return dense < nanoseconds(work, tiling, traits) * (1 + _EPILOGUE_SHARE * (work.tokens > 64))

@@ -194,7 +194,8 @@ def test_a_batch_of_narrow_matrices_takes_two_narrow_tiles_to_an_sm(columns):
         4096, 32, columns, 32, itemsize=2, out_itemsize=4, lhs_k_major=1, rhs_k_major=0, rhs_slabs=4096
     )
     [(_, chosen)] = planner.cut_columns(extent, True, Traits.of(90, 132))
-    assert (chosen.tile.columns, chosen.together(extent, Traits.of(90, 132))) == (64, 2)
+    assert (chosen.tile.rows, chosen.tile.columns) == (64, 64)
+    assert chosen.together(extent, Traits.of(90, 132)) == 2
 
 
 @pytest.mark.tiers(90)
