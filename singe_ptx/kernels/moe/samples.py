@@ -1,5 +1,7 @@
 """Calls that between them reach every value of every constant that the family's planners can choose."""
 
+from itertools import product
+
 from ...arguments.layout import Layout
 from ..arithmetic import cdiv
 from ..packed.samples import sample_packings
@@ -46,12 +48,12 @@ def scaled_ragged_samples(out_dtype: str) -> Samples:
 
 
 def group_samples(dtype: str) -> Samples:
-    for transpose_rhs in (0, 1):
+    for side, transpose_rhs in product((512, 4096), (0, 1)):
         yield {
-            **{name: _compact(dtype, 8 * 512 * 512) for name in ("out", "lhs", "rhs")},
+            **{name: _compact(dtype, 8 * side * side) for name in ("out", "lhs", "rhs")},
             **{name: _compact("i32", 8) for name in GROUP_ARRAYS},
-            "max_rows": 512,
-            "max_columns": 512,
+            "max_rows": side,
+            "max_columns": side,
             "transpose_rhs": transpose_rhs,
         }
 

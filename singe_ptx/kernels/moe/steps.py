@@ -6,11 +6,12 @@ from ..fp8.problem import BLOCK, scale_arguments
 from ..plan import Argument, Plan, Pointer, Step, TensorMap, Variant
 from ..tiles.tma import is_within_tma_limits, tensor_map
 from ..varying import for_each_count
-from .problem import RoutedProduct
+from .problem import Groups, RoutedProduct
 from .segments import list_segments, most_tiles, typical_rows
 from .tiling import choose_tiling
 
 _TILE = 128  # both sides of a tile in the kernels without TMA
+_WIDE_TILE, _LEAST_WIDE_WAVES = 256, 4
 SHORT_SPAN = 32  # of the reduction: mma.sync cannot change its scales more often
 
 
@@ -107,15 +108,25 @@ def _plain_constants(product: RoutedProduct) -> dict[str, object]:
     return {**types, "RHS_K_MAJOR": int(product.rhs.transposed), **_gating_constants(product)}
 
 
+def _suits_wide_tiles(product: RoutedProduct, traits: Traits) -> bool:
+    """They ask less of the L2, but are slow on misaligned groups. Only the bounds and the arrays' sizes hint at those."""
+    if not (traits.has_wgmma and isinstance(product.segments, Groups)) or product.columns < 4 * _WIDE_TILE:
+        return False
+    sizes = product.columns, product.lhs.layout.size, product.rhs.layout.size
+    fills_waves = product.out.layout.size >= _LEAST_WIDE_WAVES * traits.sm_count * _TILE * _WIDE_TILE
+    return fills_waves and not any(size % 8 for size in sizes)
+
+
 def add_mma(plan: Plan, product: RoutedProduct, traits: Traits, why: str) -> None:
     if scales := product.scales:
         span = BLOCK if scales.lhs.changes_only_at(BLOCK) else SHORT_SPAN
         cores = "fp8" if traits.has_fp8_mma else "mma"
     else:
         span, cores = 0, "wgmma" if traits.has_wgmma else "mma"
-    constants = _plain_constants(product) | {"SPAN": span, "CORES": cores, "ROOM": traits.shared_bytes}
+    width = _WIDE_TILE if _suits_wide_tiles(product, traits) else _TILE
+    constants = _plain_constants(product) | {"SPAN": span, "CORES": cores, "WIDTH": width, "ROOM": traits.shared_bytes}
     variant, arguments = Variant.of("moe/routed_mma.ptx", traits, **constants), _arguments(plan, product, traits, True)
-    grid = min(variant.exports["BLOCKS"] * traits.sm_count, most_tiles(product, _TILE, _TILE))
+    grid = min(variant.exports["BLOCKS"] * traits.sm_count, most_tiles(product, _TILE, width))
     plan.steps.append(Step.of(variant, grid, arguments, why))
 
 

@@ -61,7 +61,7 @@ def test_more_experts_than_one_round_of_the_table(device):
     check_sorted(device, "f16", m_sizes, shuffled(8), 8, 9, 1, 1, offset=1)
 
 
-def check_groups(device, type, table, sizes, maxima, transpose_rhs=0, offset=0):
+def check_groups(device, type, table, sizes, maxima, transpose_rhs=0, offset=0, planned=""):
     """`sizes` are those of out, lhs and rhs."""
     dtype = DTYPES[type]
     before = np.full(sizes[0], 0.5, dtype)
@@ -69,7 +69,8 @@ def check_groups(device, type, table, sizes, maxima, transpose_rhs=0, offset=0):
         laid_out(each, 0, offset) for each in (before, random(sizes[1], dtype, 1), random(sizes[2], dtype, 2))
     )
     columns = (indices(column) for column in zip(*table, strict=True))
-    run(device, f"group_gemm_{type}", out, lhs, rhs, *columns, *maxima, transpose_rhs)
+    plan = run(device, f"group_gemm_{type}", out, lhs, rhs, *columns, *maxima, transpose_rhs)
+    assert_planned(device, plan, planned)
     exact = reference.groups(
         before, lhs, rhs, table, *maxima[:2], HIGHEST if maxima[2] is None else maxima[2], transpose_rhs
     )
@@ -91,6 +92,15 @@ def packed(shapes, gap):
 def test_groups_aligned_and_not(device, type, transpose_rhs):
     table, sizes = packed([(136, 72, 24), (8, 136, 264), (3, 5, 0), (0, 4, 4), (7, 9, 67), (1, 1, 1)], gap=8)
     check_groups(device, type, table, sizes, (200, 200, None), transpose_rhs)
+
+
+@pytest.mark.tiers(90)
+@pytest.mark.parametrize(("type", "transpose_rhs"), [("bf16", 0), ("f16", 1)])
+def test_large_groups_take_wide_tiles(device, type, transpose_rhs):
+    shapes = [(136, 264, 392), (40, 1024, 64), (3, 5, 0), (7, 141, 67), (130, 392, 136), (8, 8, 8)]
+    table, (_, lhs, rhs) = packed(shapes, gap=8)
+    sizes = 2**19, lhs + -lhs % 8, rhs + -rhs % 8
+    check_groups(device, type, table, sizes, (200, 1024, None), transpose_rhs, planned="WIDTH=256")
 
 
 @pytest.mark.parametrize("type", ["f32", "f16"])
@@ -116,6 +126,11 @@ def test_groups_that_reach_outside_are_skipped_whole(device, transpose_rhs):
 def test_many_waves_of_groups(gpu, type):
     table, sizes = packed([(1500, 2000, 520), (777, 1001, 333), (2048, 1024, 1024)], gap=0)
     check_groups(gpu, type, table, sizes, (2048, 2048, None))
+
+
+def test_many_waves_of_wide_tiles(gpu):
+    table, sizes = packed([(3000, 4000, 520), (776, 1001, 336), (2048, 3072, 1024)], gap=0)
+    check_groups(gpu, "bf16", table, sizes, (4096, 4096, None))
 
 
 @pytest.mark.parametrize("gathers", [0, 1])
