@@ -134,6 +134,13 @@ def test_f32_on_the_tensor_cores(device, monkeypatch):
     assert "bf16x3" in check(device, 40, 144, 256, F32, **EVERYTHING)
 
 
+@pytest.mark.tiers(90)
+@pytest.mark.parametrize(("n", "residual"), [(8, F16), (56, BF16), (296, "output")])
+def test_a_residual_that_ends_inside_a_chunk(device, cut, n, residual):
+    cut(tiling.WGMMA_TILES[0])
+    assert "STORE=tma" in check(device, 523, n, 72, residual=residual)
+
+
 @pytest.mark.parametrize("dtype", [F16, F32])
 @pytest.mark.parametrize(("n", "gated"), [(72, True), (54, True), (53, False)])
 def test_a_split_reduction(device, cut, dtype, n, gated):
