@@ -7,7 +7,7 @@ from itertools import product as combinations
 from typing import NamedTuple
 
 from ...devices.traits import Traits
-from ..arithmetic import cdiv, clamp, divisor, round_up
+from ..arithmetic import cdiv, clamp, divisor, power_of_two_below, round_up
 from ..plan import Step, Variant
 from ..quant.overlap import last_length
 from ..tiles.epilogue import array_arguments
@@ -17,7 +17,7 @@ from .problem import Product
 _WARPS = 8
 _WARPS_PER_SM = 16
 _TABLE_BYTES = 2**15
-_PANELS_PER_TEAM_OF_EXPERTS = 3  # whose blocks are many and short, so that small ones overlap better
+_PANELS_PER_TEAM_OF_EXPERTS = 4  # whose blocks are many and short, so that small ones overlap better
 
 # A warp's cycles for a panel.
 _DECODING_CYCLES, _MMA_CYCLES, _PANEL_CYCLES = 90, 64, 80  # for 16 rows; for those by 8 tokens; and once
@@ -41,7 +41,9 @@ def _shapes(packing: Packing, tokens: int, has_mma: bool, traits: Traits) -> Ite
         if size > 8 and (size >= 2 * tokens or stack % 2):
             continue
         most = _WARPS * 8 // size
-        wanted = min(most, cdiv(packing.panels, _PANELS_PER_TEAM_OF_EXPERTS) if packing.experts > 1 else most)
+        # A power of two of them loads an SM's four schedulers alike.
+        for_experts = max(2, power_of_two_below(packing.panels // _PANELS_PER_TEAM_OF_EXPERTS))
+        wanted = min(most, for_experts) if packing.experts > 1 else most
         has_table = bool(packing.levels) and has_mma  # which takes a whole block to build
         teams = most if has_table else cdiv(packing.panels, cdiv(packing.panels, wanted))
         rows = 2 * stack * size
