@@ -95,6 +95,7 @@ def add_wgmma(plan: Plan, problem: Attention, traits: Traits) -> None:
     streamers, streams = reserve_streams(plan, problem, tiles, traits.sm_count, few) if few else (0, _NO_STREAMS)
     deals = problem.queries > few
     blocks = max(streamers, min(tiles.most, traits.sm_count) if deals else 0)
+    dealt_each = cdiv((problem.queries - problem.sequences) * tiles.bundles, tiles.tokens * blocks)
     arguments = problem.arguments | tiles.arguments(problem, few) | streams
     suffix = "_cache" if problem.page else ""
     arguments |= {
@@ -104,9 +105,7 @@ def add_wgmma(plan: Plan, problem: Attention, traits: Traits) -> None:
         "q_box_bytes": 128 * tiles.bundle * tiles.tokens,
         "box_rows": box_rows,
         "from_mask": 2**32 - (box_rows if problem.page else 1),
-        "rounds": cdiv((problem.queries - problem.sequences) * tiles.bundles, tiles.tokens * blocks)
-        if deals and few
-        else 0,
+        "rounds": dealt_each + 1 if deals and few else 0,
         "tickets": 0,
     }
     if deals and _draws_tickets(problem, tiles, blocks):
