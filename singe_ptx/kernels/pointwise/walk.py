@@ -1,13 +1,14 @@
 """How the units of a region are dealt to threads: each takes a few, a fixed step apart along one axis."""
 
 from collections.abc import Iterator
-from math import prod
+from math import gcd, prod
 from typing import NamedTuple
 
 from ...devices.traits import WARP
 from ..arithmetic import cdiv, pack, reciprocal, round_up
 
 _TOLERATED_WASTE = 1.125
+_SECTOR_UNITS = 8  # of 4 bytes
 
 
 class Axis(NamedTuple):
@@ -61,6 +62,8 @@ def _candidates(axes: list[Axis], unroll: int, threads: int) -> Iterator[Walk]:
         # Neighbouring threads take neighbouring units, for at least a warp.
         spacing = cdiv(axis.length, unroll * groups)
         spacing = round_up(spacing, WARP) if index == 0 else max(spacing, cdiv(WARP, inside))
+        # Where each step starts on a sector, no two warps write parts of one.
+        yield _walk_along(axes, index, unroll, round_up(spacing, _SECTOR_UNITS // gcd(_SECTOR_UNITS, inside % WARP)))
         yield _walk_along(axes, index, unroll, spacing)
 
 
