@@ -6,7 +6,7 @@ from functools import lru_cache, partial
 from ...arguments.layout import Layout
 from ...devices.traits import Traits
 from ...dtypes import ITEMSIZE
-from ..arithmetic import cdiv
+from ..arithmetic import cdiv, clamp
 from ..plan import SPARE_SCRATCH_BYTES, Plan, Step
 from ..stored import Stored
 from ..tiles import machine
@@ -24,6 +24,8 @@ _MIN_FEW_ROWS_REDUCTION = 512  # to give every warp of a block some
 _FEW_ROWS_REDUCTION_PER_BLOCK = 8500  # for each block that an SM gets
 _FEW_ROWS_LHS_ELEMENTS = 2**16
 _MOST_UNSHARED_REDUCTION, _MOST_NARROW_REDUCTION = 1024, 64
+_LEAST_UNCOPIED_BYTES = 2**24  # of a misaligned rhs: a smaller copy stays in the L2
+_SHORT_FMA_BLOCKS_PER_SM = 4
 _SECOND_LAUNCH_MARGIN = 1.03  # the cost rule is no more exact than this
 _MIN_PLANE_REDUCTION = 256  # below this, multiply-adds round too few times for planes to match them
 
@@ -97,6 +99,8 @@ def _plan_16_bit(plan: Plan, product: Product, traits: Traits) -> None:
     lhs, rhs = product.lhs, product.rhs
     has_tma = traits.has_tma and traits.has_wgmma and is_within_tma_limits(lhs) and is_within_tma_limits(rhs)
     misaligned = [each for each in (lhs, rhs) if not (each.has_aligned_rows if has_tma else each.has_whole_chunks)]
+    if rhs in misaligned and _add_without_copy(plan, product, traits):
+        return
     parts = cut_columns(Extent.of(product), has_tma, traits)
     if misaligned:
         sums_bytes = sum(extent.partial_bytes(chosen.splits) for extent, chosen in parts)
@@ -110,6 +114,20 @@ def _plan_16_bit(plan: Plan, product: Product, traits: Traits) -> None:
         part = product.with_columns(start, start + extent.columns) if len(parts) > 1 else product
         add_tiled(plan, part, chosen, traits, steps.wgmma_step if has_tma else steps.mma_step)
         start += extent.columns
+
+
+def _add_without_copy(plan: Plan, product: Product, traits: Traits) -> bool:
+    """For few rows, multiply-adds on a large rhs as it lies take less time than an aligned copy of it does."""
+    tile, extent = tiling.FMA_TILES[-1], Extent.of(product)
+    is_read_once = extent.rows <= tile.rows and extent.rhs_slabs == extent.batches
+    if not is_read_once or extent.rhs_k_major or repacked_bytes(product.rhs) < _LEAST_UNCOPIED_BYTES:
+        return False
+    # Its loads are narrow, so every SM needs all the blocks that it can hold.
+    splits = _SHORT_FMA_BLOCKS_PER_SM * traits.sm_count // (product.batches * cdiv(product.columns, tile.columns))
+    chosen = tiling.tiling_of(extent, tile, clamp(splits, 1, tiling.FINE_SPLITS[-1]))
+    why = "few rows do not repay an aligned copy of rhs"
+    add_tiled(plan, product, chosen, traits, partial(steps.fma_step, why=why))
+    return True
 
 
 def _suits(tile: Tile, extent: Extent, traits: Traits) -> bool:

@@ -23,6 +23,15 @@ def test_odd_sizes_one_element_into_their_buffers(device, name):
     check(device, name, 3, 63, 65, (0, 1), offset=1)
 
 
+@pytest.mark.tiers(80, 90)
+@pytest.mark.parametrize(("name", "n"), [("matmul_alpha_beta_bf16_f32", 259), ("masked_bmm_f16", 1029)])
+def test_few_rows_read_a_large_misaligned_rhs_as_it_lies(device, monkeypatch, name, n):
+    monkeypatch.setattr(planner, "_LEAST_UNCOPIED_BYTES", 2**16)
+    plan = check(device, name, 13, n, 203)
+    assert "do not repay" in plan and "repack" not in plan
+    assert "repack" in check(device, name, 17, n, 203)
+
+
 @pytest.mark.parametrize("name", COMPACT)
 def test_compact_kernels(device, name):
     (out_dtype, dtype), batch = dtypes_of(name), (2,) * name.startswith("bmm")
