@@ -29,7 +29,7 @@ BLOCK_TILES = (
 )
 CHANNEL_TILES = (
     Tile(128, 192, 235),
-    Tile(128, 192, 235, cluster=2, overhead=1170),
+    Tile(128, 192, 222, cluster=2, overhead=1170),
     Tile(128, 128, 170),
     Tile(64, 128, 125),
     Tile(64, 64, 85),

@@ -109,7 +109,7 @@ def _plain_constants(product: RoutedProduct) -> dict[str, object]:
 
 
 def _suits_wide_tiles(product: RoutedProduct, traits: Traits) -> bool:
-    """They ask less of the L2, but are slow on misaligned groups. Only the bounds and the arrays' sizes hint at those."""
+    """They ask less of the L2, but are slow on misaligned groups, at which the host's sizes can only hint."""
     if not (traits.has_wgmma and isinstance(product.segments, Groups)) or product.columns < 4 * _WIDE_TILE:
         return False
     sizes = product.columns, product.lhs.layout.size, product.rhs.layout.size
