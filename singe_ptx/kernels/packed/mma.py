@@ -95,4 +95,5 @@ def mma_step(product: Product, traits: Traits, why: str) -> Step:
         arguments["routes_are_old"] = int(routes.are_old)
     if traits.has_tma:
         arguments["last_length"] = last_length(blocks, shape.rows * packing.strip_bytes / 1024, traits)
-    return Step(variant, blocks, (exports["TEAM"], shape.teams), arguments, why, fixed_bytes + shape.teams * ring_bytes)
+    shared_bytes = fixed_bytes + shape.teams * ring_bytes
+    return Step(variant, blocks, (exports["TEAM"], shape.teams), arguments, why, shared_bytes, spreads=True)
