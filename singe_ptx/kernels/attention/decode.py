@@ -4,14 +4,13 @@ from typing import NamedTuple
 
 from ...devices.traits import MAX_CLUSTER_BLOCKS, Traits
 from ...dtypes import ITEMSIZE
-from ..arithmetic import cdiv, clamp, power_of_two_above, power_of_two_below
+from ..arithmetic import cdiv, power_of_two_above, power_of_two_below
 from ..plan import Plan, Variant
 from .problem import Attention
-from .schedule import ALL, Tiles, add_dealt, add_streamed, variant_of
+from .schedule import ALL, DECODING, Tiles, add_dealt, add_streamed, variant_of
 
 ROWS = 16
 _BLOCK_ELEMENTS = 2**18  # of keys and values: with more to a block, a long sequence among short ones holds up the GPU
-_STREAM_BYTES = 2**17  # in the rings of a block that has its SM to itself
 
 
 class Tiling(NamedTuple):
@@ -23,7 +22,7 @@ def _tiling(problem: Attention, traits: Traits, most_warps: int, ring_bytes: int
     """`ring_bytes` is what each warp would like to have."""
     itemsize = ITEMSIZE[problem.cache_dtype]
     stage = 2048 * (cdiv(problem.k.shape[3] * itemsize, 128) + cdiv(problem.v.shape[3] * itemsize, 128))
-    stages, parts = clamp(ring_bytes // stage, 2, 4), 64 * problem.v.shape[3] + 2048
+    stages, parts = max(2, ring_bytes // stage), 64 * problem.v.shape[3] + 2048
     room = traits.shared_bytes - parts * (traits.arch >= 90)
     return Tiling(min(most_warps, power_of_two_below(room // max(stages * stage, parts))), stages)
 
@@ -34,14 +33,13 @@ def dealt_tiling(problem: Attention, blocks: int, traits: Traits) -> Tiling:
 
 
 def streamed_tiling(problem: Attention, traits: Traits) -> Tiling:
-    return _tiling(problem, traits, 8, _STREAM_BYTES // 8)
+    """Two stages keep memory busy, and more are slower."""
+    return _tiling(problem, traits, 8, 0)
 
 
 def _variant(problem: Attention, tiling: Tiling, schedule: str, traits: Traits) -> Variant:
     sizes = {"WARPS": tiling.warps, "STAGES": tiling.stages}
-    return variant_of(
-        "attention/decode_mma.ptx", problem, traits, 32, CACHE=problem.cache_dtype, SCHEDULE=schedule, **sizes
-    )
+    return variant_of(DECODING, problem, traits, 32, CACHE=problem.cache_dtype, SCHEDULE=schedule, **sizes)
 
 
 def cluster_of(problem: Attention, tiles: Tiles, traits: Traits) -> int:

@@ -142,6 +142,8 @@ def _suits(tile: Tile, extent: Extent, traits: Traits) -> bool:
         return False  # many short tiles lose more by waiting for each other than they save in loads
     if traits.has_wgmma and extent.reduction <= _MOST_NARROW_REDUCTION and tile.columns > 128:
         return False  # a single stage hides nothing of the store, which narrow tiles start sooner
+    if traits.has_wgmma and extent.waits_for_residual and tile.columns > 128:
+        return False  # shared memory has no room for so much of it
     if tile.rows > 128 and extent.columns * extent.out_itemsize % 16:
         return False  # three warpgroups have too few registers to hold results that TMA cannot store
     if tile.blocks > 1:  # such blocks may crowd onto one SM, which is harmless only while memory bounds them

@@ -12,6 +12,9 @@ from .inference import Inferred, Listed, infer
 _MAX_COUNT = 2**31 - 1
 
 
+_MOST_WAITING_REDUCTION = 1024
+
+
 class Product(NamedTuple):
     """epilogue(lhs @ rhs) for each batch. Each array has three axes, in the order in which they are stored."""
 
@@ -48,6 +51,14 @@ class Product(NamedTuple):
     @property
     def rhs_k_major(self) -> int:
         return int(self.rhs.transposed)
+
+    @property
+    def waits_for_residual(self) -> bool:
+        """Whether its tiles are too short to hide the loads of a 16-bit residual, which shared memory can then keep."""
+        residual = self.epilogue.residual
+        if not residual or self.epilogue.gated or self.reduction > _MOST_WAITING_REDUCTION:
+            return False
+        return residual.layout.itemsize == self.out.layout.itemsize == self.lhs.layout.itemsize == 2
 
     @property
     def nbytes(self) -> int:

@@ -112,6 +112,7 @@ def wgmma_step(
         **_constants(product, tiling),
         STORE=store,
         CLIPS=int(product.is_masked and store == "tma"),
+        KEEPS=int(store == "tma" and product.waits_for_residual),
         BLOCKS=tile.blocks,
         ROOM=traits.shared_bytes_each(tile.blocks),
     )

@@ -28,13 +28,14 @@ class Extent(NamedTuple):
     lhs_k_major: int
     rhs_k_major: int
     rhs_slabs: int  # 1 where the batches share it
+    waits_for_residual: bool = False
 
     @classmethod
     def of(cls, product: Product) -> "Extent":
         rows, batches = rounded_rows(product.rows), product.batches
         sizes = product.columns, product.reduction, product.lhs.layout.itemsize, product.out.layout.itemsize
         slabs = batches if product.rhs.batch_bytes else 1
-        return cls(batches, rows, *sizes, product.lhs_k_major, product.rhs_k_major, slabs)
+        return cls(batches, rows, *sizes, product.lhs_k_major, product.rhs_k_major, slabs, product.waits_for_residual)
 
     @property
     def nbytes(self) -> int:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
 from itertools import product as combinations
+from math import inf
 from typing import NamedTuple
 
 from ...devices.traits import Traits
@@ -17,6 +18,8 @@ from .problem import Product
 _WARPS = 8
 _WARPS_PER_SM = 16
 _TABLE_BYTES = 2**15
+_LONE_RINGS_BYTES = 2**16  # of a block that has an SM to itself: more early loads only delay the previous kernel
+_MOST_PAIRED_FP8_ROWS = 256  # over all teams: with more, a block's rings leave little room for the next's
 _PANELS_PER_TEAM_OF_EXPERTS = 4  # whose blocks are many and short, so that small ones overlap better
 
 # A warp's cycles for a panel.
@@ -62,6 +65,9 @@ def choose_shape(packing: Packing, tokens: int, experts: int, has_mma: bool, tra
     def cycles(shape: Shape) -> float:
         blocks, warps = experts * cdiv(tokens, shape.tokens) * cdiv(packing.rows, shape.rows), shape.tokens // 8
         each = _PANEL_CYCLES + shape.stack * max(_DECODING_CYCLES, _MMA_CYCLES * warps)
+        is_large = packing.is_fp8 and warps == 1 and shape.rows * shape.teams > _MOST_PAIRED_FP8_ROWS
+        if is_large and blocks > 2 * traits.sm_count:
+            return inf
         return cdiv(blocks, traits.sm_count) * each * warps / min(4, warps * shape.teams * shape.blocks_per_sm)
 
     return min(_shapes(packing, tokens, has_mma, traits), key=cycles)
@@ -83,8 +89,9 @@ def mma_step(product: Product, traits: Traits, why: str) -> Step:
     slot_bytes = round_up(exports["INPUTS"] + 256 * (held if shape.tokens == 8 else shape.tokens), exports["ALIGNMENT"])
     stages, fixed_bytes = exports["MAX_STAGES"], exports["AT"].bytes
     if traits.has_tma:
-        fitting = (traits.shared_bytes_each(shape.blocks_per_sm) - fixed_bytes) // (shape.teams * slot_bytes)
-        stages = min(clamp(fitting, 2, stages), cdiv(packing.panels, shape.teams))
+        room = traits.shared_bytes_each(shape.blocks_per_sm) - fixed_bytes
+        room = min(room, _LONE_RINGS_BYTES) if blocks <= traits.sm_count else room
+        stages = min(clamp(room // (shape.teams * slot_bytes), 2, stages), cdiv(packing.panels, shape.teams))
     ring_bytes = max(stages * slot_bytes, round_up(shape.tokens * exports["PITCH"], exports["ALIGNMENT"]))
 
     arguments = product.arguments(shape.tokens, shape.rows, row_tiles, traits) | array_arguments("input", product.input)

@@ -29,7 +29,7 @@ def choose_tiling(work: Work, is_routed: bool, traits: Traits) -> Tiling:
     elif work.bits >= 8:  # half an SM is too little for a ring of 128 such rows
         offered = (each for each in offered if (each.groups, each.splits, each.blocks_per_sm) != (2, 1, 2))
     best = min(offered, key=lambda tiling: nanoseconds(work, tiling, traits))
-    # Within a model, blocks that take half an SM pair up on some. 4-bit ones win that back by starting early.
+    # Within a model, blocks that take half an SM pair up on some. 4-bit ones keep a small ring, and are spread.
     return best._replace(blocks_per_sm=1) if work.bits >= 8 and best.splits > 1 else best
 
 
@@ -53,4 +53,5 @@ def wgmma_step(product: Product, traits: Traits, why: str) -> Step:
     if routes and not product.epilogue.gated:
         arguments["targets"] = routes.targets
     variant = Variant.of("quant/packed_wgmma.ptx", traits, **constants)
-    return ring_step(Step(variant, 0, 0, arguments, why), product.input, work, tiling, traits)
+    step = ring_step(Step(variant, 0, 0, arguments, why), product.input, work, tiling, traits)
+    return step._replace(spreads=tiling.splits > 1)

@@ -135,10 +135,13 @@ def test_f32_on_the_tensor_cores(device, monkeypatch):
 
 
 @pytest.mark.tiers(90)
-@pytest.mark.parametrize(("n", "residual"), [(8, F16), (56, BF16), (296, "output")])
-def test_a_residual_that_ends_inside_a_chunk(device, cut, n, residual):
-    cut(tiling.WGMMA_TILES[0])
-    assert "STORE=tma" in check(device, 523, n, 72, residual=residual)
+@pytest.mark.parametrize(
+    ("sides", "n", "residual"),
+    [((128, 128), 8, F16), ((128, 96), 152, BF16), ((192, 128), 296, "output"), ((64, 64), 168, "output")],
+)
+def test_short_tiles_keep_their_residual_in_shared_memory(device, cut, sides, n, residual):
+    cut(next(tile for tile in tiling.WGMMA_TILES if tile[:2] == sides))
+    assert "KEEPS=1" in check(device, 523, n, 72, act="relu", bias=True, residual=residual)
 
 
 @pytest.mark.parametrize("dtype", [F16, F32])
