@@ -1,7 +1,7 @@
 import pytest
 
 from singe_ptx.calling import named
-from singe_ptx.kernels.gemm import plan, tiling
+from singe_ptx.kernels.gemm import plan, problem, tiling
 
 
 @pytest.fixture
@@ -14,13 +14,15 @@ def take_dense_kernels(monkeypatch):
 def cut(monkeypatch, take_dense_kernels):
     """Makes the planner take one dense tile and split, which it would choose only at sizes too large to emulate."""
 
-    def choose(tile, splits=1):
+    def choose(tile, splits=1, keeps_residual=False):
         def forced(extent, tiles, traits, counts=None):
             return tiling.tiling_of(extent, tile if tile in tiles else tiles[0], splits)
 
         monkeypatch.setattr(plan, "choose_tiling", forced)
         monkeypatch.setattr(plan, "_MOST_UNSHARED_REDUCTION", 0)
         monkeypatch.setattr(plan, "_MOST_NARROW_REDUCTION", 0)
+        if not keeps_residual:
+            monkeypatch.setattr(problem, "_MOST_WAITING_REDUCTION", 0)
         take_dense_kernels()
         forget()
 

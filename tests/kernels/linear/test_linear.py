@@ -24,6 +24,7 @@ from tests.reference import layers
 from tests.reference.precision import TOLERANCE
 
 F16, BF16, F32 = np.float16, bfloat16, np.float32
+NARROW_TILES = [tile for tile in tiling.WGMMA_TILES if tile.columns <= 128]
 EVERYTHING = {"bias": True, "act": "silu", "gated": True, "residual": True}
 
 
@@ -135,13 +136,13 @@ def test_f32_on_the_tensor_cores(device, monkeypatch):
 
 
 @pytest.mark.tiers(90)
-@pytest.mark.parametrize(
-    ("sides", "n", "residual"),
-    [((128, 128), 8, F16), ((128, 96), 152, BF16), ((192, 128), 296, "output"), ((64, 64), 168, "output")],
-)
-def test_short_tiles_keep_their_residual_in_shared_memory(device, cut, sides, n, residual):
-    cut(next(tile for tile in tiling.WGMMA_TILES if tile[:2] == sides))
-    assert "KEEPS=1" in check(device, 523, n, 72, act="relu", bias=True, residual=residual)
+@pytest.mark.parametrize(("n", "residual"), [(72, BF16), (296, "output")])
+@pytest.mark.parametrize("tile", NARROW_TILES, ids="{0.rows}x{0.columns}-{0.cluster}{0.abreast}".format)
+def test_short_tiles_keep_their_residual_in_shared_memory(device, cut, tile, n, residual):
+    cut(tile, keeps_residual=True)
+    tokens = tile.rows - 3 if tile.blocks > 1 else 2 * tile.rows + 9
+    plan = check(with_sms(device, 2), tokens, n * tile.abreast, 72, act="relu", bias=True, residual=residual)
+    assert f"{tile.rows}x{tile.columns}" in plan and "KEEPS=1" in plan
 
 
 @pytest.mark.parametrize("dtype", [F16, F32])
