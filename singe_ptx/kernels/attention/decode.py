@@ -7,7 +7,7 @@ from ...dtypes import ITEMSIZE
 from ..arithmetic import cdiv, power_of_two_above, power_of_two_below
 from ..plan import Plan, Variant
 from .problem import Attention
-from .schedule import ALL, DECODING, Tiles, add_dealt, add_streamed, variant_of
+from .schedule import ALL, Tiles, add_dealt, add_streamed, variant_of
 
 ROWS = 16
 _BLOCK_ELEMENTS = 2**18  # of keys and values: with more to a block, a long sequence among short ones holds up the GPU
@@ -39,7 +39,9 @@ def streamed_tiling(problem: Attention, traits: Traits) -> Tiling:
 
 def _variant(problem: Attention, tiling: Tiling, schedule: str, traits: Traits) -> Variant:
     sizes = {"WARPS": tiling.warps, "STAGES": tiling.stages}
-    return variant_of(DECODING, problem, traits, 32, CACHE=problem.cache_dtype, SCHEDULE=schedule, **sizes)
+    return variant_of(
+        "attention/decode_mma.ptx", problem, traits, 32, CACHE=problem.cache_dtype, SCHEDULE=schedule, **sizes
+    )
 
 
 def cluster_of(problem: Attention, tiles: Tiles, traits: Traits) -> int:
@@ -58,8 +60,10 @@ def add_decoding(plan: Plan, problem: Attention, traits: Traits) -> None:
     if cluster or not add_streamed_decoding(plan, problem, traits):
         blocks = tiles.most * max(cluster, 1)
         add_dealt(plan, problem, _variant(problem, dealt_tiling(problem, blocks, traits), "dealt", traits), tiles)
-        if cluster > 1:
-            plan.steps[-1] = plan.steps[-1]._replace(grid=blocks, cluster=cluster)
+        # Larger clusters cannot use every SM, so once spread they might need a second wave.
+        plan.steps[-1] = plan.steps[-1]._replace(
+            grid=blocks, cluster=cluster if cluster > 1 else None, spreads=cluster <= 2
+        )
 
 
 def add_streamed_decoding(plan: Plan, problem: Attention, traits: Traits, few: int = ALL) -> bool:
@@ -68,4 +72,5 @@ def add_streamed_decoding(plan: Plan, problem: Attention, traits: Traits, few: i
     tiles, blocks = Tiles.of(problem, ROWS, 16 * tiling.warps), traits.sm_count
     if can_stream := tiles.can_stream(problem, blocks):
         add_streamed(plan, problem, _variant(problem, tiling, "streamed", traits), tiles, blocks, traits, few)
+        plan.steps[-2] = plan.steps[-2]._replace(spreads=True)  # the last step joins the parts
     return can_stream

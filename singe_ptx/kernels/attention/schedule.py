@@ -11,7 +11,6 @@ from ..plan import SPARE_SCRATCH_BYTES, Plan, Step, Variant
 from .problem import MAX_LENGTH, Arguments, Attention
 
 ALL = MAX_LENGTH  # as `few`, it streams every sequence
-DECODING = "attention/decode_mma.ptx"  # whose few blocks each run long
 _RECORD_BYTES = 64
 _CACHED_BYTES = 2**24  # of keys and values, that the tiles in flight are to share in the L2
 
@@ -82,7 +81,7 @@ def variant_of(file: str, problem: Attention, traits: Traits, granule: int = 32,
 def step_of(variant: Variant, grid: int | tuple[int, int], arguments: Arguments, why: str) -> Step:
     """An entry takes those of the arguments that its schedule and its features need."""
     taken = {parameter.name: arguments[parameter.name] for parameter in variant.code().entry.parameters}
-    return Step.of(variant, grid, taken, why, spreads=variant.file == DECODING)
+    return Step.of(variant, grid, taken, why)
 
 
 def reserve_streams(plan: Plan, problem: Attention, tiles: Tiles, blocks: int, few: int) -> tuple[int, Arguments]:

@@ -10,8 +10,6 @@ from ..tiles.epilogue import Epilogue
 from .inference import Inferred, Listed, infer
 
 _MAX_COUNT = 2**31 - 1
-
-
 _MOST_WAITING_REDUCTION = 1024
 
 
