@@ -71,6 +71,7 @@ def add_streamed_decoding(plan: Plan, problem: Attention, traits: Traits, few: i
     tiling = streamed_tiling(problem, traits)
     tiles, blocks = Tiles.of(problem, ROWS, 16 * tiling.warps), traits.sm_count
     if can_stream := tiles.can_stream(problem, blocks):
-        add_streamed(plan, problem, _variant(problem, tiling, "streamed", traits), tiles, blocks, traits, few)
-        plan.steps[-2] = plan.steps[-2]._replace(spreads=True)  # the last step joins the parts
+        add_streamed(
+            plan, problem, _variant(problem, tiling, "streamed", traits), tiles, blocks, traits, few, spreads=True
+        )
     return can_stream

@@ -86,6 +86,11 @@ def _draws_tickets(problem: Attention, tiles: Tiles, blocks: int) -> bool:
     return problem.is_causal and problem.queries > 2 * tiles.unit and keys > cached_keys(problem)
 
 
+def _dealt_each(problem: Attention, tiles: Tiles, blocks: int) -> int:
+    """About how many dealt tiles a block gets."""
+    return cdiv((problem.queries - problem.sequences) * tiles.bundles, tiles.tokens * blocks)
+
+
 def add_wgmma(plan: Plan, problem: Attention, traits: Traits) -> None:
     consumers, keys, holds_queries, ones = tiling_of(problem, traits)
     constants = {"CONSUMERS": consumers, "KEYS": keys, "HOLDS_Q": holds_queries, "ONES": ones}
@@ -95,7 +100,6 @@ def add_wgmma(plan: Plan, problem: Attention, traits: Traits) -> None:
     streamers, streams = reserve_streams(plan, problem, tiles, traits.sm_count, few) if few else (0, _NO_STREAMS)
     deals = problem.queries > few
     blocks = max(streamers, min(tiles.most, traits.sm_count) if deals else 0)
-    dealt_each = cdiv((problem.queries - problem.sequences) * tiles.bundles, tiles.tokens * blocks)
     arguments = problem.arguments | tiles.arguments(problem, few) | streams
     suffix = "_cache" if problem.page else ""
     arguments |= {
@@ -105,7 +109,7 @@ def add_wgmma(plan: Plan, problem: Attention, traits: Traits) -> None:
         "q_box_bytes": 128 * tiles.bundle * tiles.tokens,
         "box_rows": box_rows,
         "from_mask": 2**32 - (box_rows if problem.page else 1),
-        "rounds": dealt_each + 1 if deals and few else 0,
+        "rounds": _dealt_each(problem, tiles, blocks) + 1 if deals and few else 0,
         "tickets": 0,
     }
     if deals and _draws_tickets(problem, tiles, blocks):

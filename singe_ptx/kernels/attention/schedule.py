@@ -111,9 +111,17 @@ def add_dealt(plan: Plan, problem: Attention, variant: Variant, tiles: Tiles, fe
 
 
 def add_streamed(
-    plan: Plan, problem: Attention, variant: Variant, tiles: Tiles, blocks: int, traits: Traits, few: int = ALL
+    plan: Plan,
+    problem: Attention,
+    variant: Variant,
+    tiles: Tiles,
+    blocks: int,
+    traits: Traits,
+    few: int = ALL,
+    spreads: bool = False,
 ) -> None:
     blocks, streams = reserve_streams(plan, problem, tiles, blocks, few)
     arguments = problem.arguments | tiles.arguments(problem, few) | streams
-    plan.steps.append(step_of(variant, blocks, arguments, "the keys are shared out evenly, whatever the lengths"))
+    step = step_of(variant, blocks, arguments, "the keys are shared out evenly, whatever the lengths")
+    plan.steps.append(step._replace(spreads=spreads))
     plan.steps.append(join_step(problem, tiles, blocks, arguments, traits))

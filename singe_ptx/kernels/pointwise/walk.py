@@ -63,7 +63,8 @@ def _candidates(axes: list[Axis], unroll: int, threads: int) -> Iterator[Walk]:
         spacing = cdiv(axis.length, unroll * groups)
         spacing = round_up(spacing, WARP) if index == 0 else max(spacing, cdiv(WARP, inside))
         # Where each step starts on a sector, no two warps write parts of one.
-        yield _walk_along(axes, index, unroll, round_up(spacing, _SECTOR_UNITS // gcd(_SECTOR_UNITS, inside % WARP)))
+        if index and (multiple := _SECTOR_UNITS // gcd(_SECTOR_UNITS, inside % WARP)) > 1:
+            yield _walk_along(axes, index, unroll, round_up(spacing, multiple))
         yield _walk_along(axes, index, unroll, spacing)
 
 
